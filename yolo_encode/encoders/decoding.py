@@ -1,0 +1,78 @@
+"""The encoders' inverse: slots and their values back to boxes in input pixels."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_encode.arrays import Array, device_of, namespace
+from yolo_encode.encoders.rows import IGNORED, Rows
+from yolo_encode.encoders.tables import tables
+from yolo_encode.errors import UsageError
+from yolo_encode.geometry import Boxes
+from yolo_encode.grid import Grid
+
+# A box's copies differ by float32 rounding alone: of tx and ty, and of the logarithms.
+_SAME_CENTRE_PX = 1e-4
+_SAME_SIDE_SHARE = 2e-6
+
+
+def slot_boxes(grid: Grid, image: Array, label: Array, slot: Array, values: Array) -> Boxes:
+    """`values` is `[R, 4]`: tx, ty and the two logarithms."""
+    xp, slots = namespace(values), tables(grid, device_of(values)).slots
+    tx, ty, tw, th = (xp.astype(values[:, column], xp.float64) for column in range(4))
+    stride = slots.stride[slot]
+    cx, cy = (slots.col[slot] + tx) * stride, (slots.row[slot] + ty) * stride
+    return Boxes(image, label, cx, cy, xp.exp(tw) * slots.w[slot], xp.exp(th) * slots.h[slot])
+
+
+def row_boxes(rows: Rows) -> tuple[Boxes, Array]:
+    """A box for each slot that one owns, and those slots."""
+    owned = namespace(rows.table).nonzero(rows.label != IGNORED)[0]
+    values = rows.values[owned, 1:] if rows.grid.anchors else rows.values[owned, :4]
+    slot = rows.slot[owned]
+    return slot_boxes(rows.grid, rows.image[owned], rows.label[owned], slot, values), slot
+
+
+def distinct(boxes: Boxes) -> NDArray[np.int64]:
+    """One place for each box, where a rule wrote it into several slots. On NumPy, by image."""
+    group = np.zeros(len(boxes.cx), np.int64)
+    order = np.arange(len(group))
+    keys = (boxes.image, boxes.label, boxes.cx, boxes.cy, np.log(boxes.w), np.log(boxes.h))
+    tolerances = (0, 0, *[_SAME_CENTRE_PX] * 2, *[_SAME_SIDE_SHARE] * 2)
+    # Groups split wherever a column has a gap. Rounding would split copies at its own edges.
+    starts = np.zeros(len(group), bool)
+    for key, tolerance in zip(keys, tolerances, strict=True):
+        order = order[np.lexsort((key[order], group))]
+        starts |= np.diff(key[order], prepend=-np.inf) > tolerance
+        group = starts.cumsum()
+    return order[starts]
+
+
+def flattened(grid: Grid, tensors: Mapping[int, Array], channels: int) -> list[Array]:
+    """Each stride's `[B, ...]` tensor as `[B, slots, channels]`, once its shape is checked."""
+    wanted = {level.stride: (*level.shape[:-1], channels) for level in grid.levels}
+    given = {stride: tuple(tensor.shape[1:]) for stride, tensor in tensors.items()}
+    if given != wanted:
+        raise UsageError(
+            f"After the batch's dimension the shapes are {given}, "
+            f"but the view {grid.width}x{grid.height} has {wanted}."
+        )
+    return [tensors[lv.stride].reshape(-1, lv.slots, channels) for lv in grid.levels]
+
+
+def rows_of(grid: Grid, dense: Mapping[int, Array]) -> Rows:
+    """The rows of the owned slots in dense targets."""
+    tensors = flattened(grid, dense, grid.channels)
+    xp, images, parts = namespace(tensors[0]), [], []
+    for level, tensor in zip(grid.levels, tensors, strict=True):
+        image, slot = xp.nonzero(tensor[..., 0] > 0)
+        own = tensor[image, slot]
+        label = xp.argmax(own[:, 5:], axis=1) if grid.anchors else own[:, 1]
+        where = xp.stack([xp.astype(x, xp.float32) for x in (slot + level.first, label)], axis=1)
+        parts.append(xp.concat([where, own[:, :5] if grid.anchors else own[:, 2:]], axis=1))
+        images.append(image)
+    image = xp.concat(images)
+    order = xp.argsort(image, stable=True)
+    offsets = xp.searchsorted(image[order], xp.arange(len(tensors[0]) + 1, device=image.device))
+    return Rows(grid, xp.concat(parts)[order], offsets)

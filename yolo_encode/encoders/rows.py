@@ -1,0 +1,130 @@
+"""Sparse rows: the one form of a target."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from yolo_encode.arrays import Array, device_of, groups, namespace, to_numpy, to_torch
+from yolo_encode.encoders.tables import tables
+from yolo_encode.errors import UsageError
+from yolo_encode.grid import Grid
+
+ROW_WIDTH = 7
+IGNORED = -1
+"""The label, and the conf, of a slot that the loss should pass over."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The slots that are not all zeros in a batch of targets, as NumPy arrays or torch tensors.
+
+    `table` is float32 `[R, 7]`, ordered by image and slot: the slot, the label, then
+    `conf, tx, ty, tw, th` for the anchor encoder or `tx, ty, ln w, ln h, weight` for v1.
+    Image i has the rows from `offsets[i]` up to `offsets[i + 1]`.
+    """
+
+    grid: Grid
+    table: Array
+    offsets: Array
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def image(self) -> Array:
+        """int64 `[R]`: each row's place in the batch."""
+        return groups(self.offsets, len(self.table))
+
+    @property
+    def slot(self) -> Array:
+        """int64 `[R]`: numbered by stride, row, column and anchor."""
+        return self._integers(0)
+
+    @property
+    def label(self) -> Array:
+        """int64 `[R]`: -1 in an ignored slot."""
+        return self._integers(1)
+
+    @property
+    def values(self) -> Array:
+        """float32 `[R, 5]`."""
+        return self.table[:, 2:]
+
+    def _integers(self, column: int) -> Array:
+        xp = namespace(self.table)
+        return xp.astype(self.table[:, column], xp.int64)
+
+    def leading_channels(self) -> Array:
+        """What each row writes at the start of its slot: everything but a one-hot label."""
+        if self.grid.anchors:
+            return self.values
+        xp = namespace(self.table)
+        return xp.concat([xp.ones_like(self.table[:, :1]), self.table[:, 1:]], axis=1)
+
+    def dense(self) -> dict[int, Array]:
+        """`{stride: float32 [B, ...]}` in new memory, on the rows' device."""
+        device = device_of(self.table)
+        if device is not None and device.type == "cpu":
+            # NumPy takes zeroed pages from the system, where torch would write every byte.
+            return {stride: to_torch(x) for stride, x in self.numpy().dense().items()}
+        xp, grid, batch = namespace(self.table), self.grid, len(self)
+        constants = tables(grid, device)
+        # All strides share one buffer, one after the other, so no step waits for a GPU's answer.
+        slot = self.slot
+        level = constants.slot_level[slot]
+        first, slots = constants.levels.first[level], constants.levels.slots[level]
+        place = (batch - 1) * first + self.image * slots + slot
+        shape = (batch * grid.slots, grid.channels)
+        out = xp.zeros(shape, dtype=xp.float32, device=self.table.device)
+        leading = self.leading_channels()
+        out[place, : leading.shape[1]] = leading
+        if grid.anchors:
+            label = self.label
+            owned = label != IGNORED
+            out[place, 5 + label * owned] = xp.astype(owned, xp.float32)
+        return {
+            lv.stride: xp.reshape(
+                out[batch * lv.first : batch * (lv.first + lv.slots)], (batch, *lv.shape)
+            )
+            for lv in grid.levels
+        }
+
+    def numpy(self) -> Rows:
+        return Rows(self.grid, to_numpy(self.table), to_numpy(self.offsets))
+
+    def torch(self) -> Rows:
+        return Rows(self.grid, to_torch(self.table), to_torch(self.offsets))
+
+    def to(self, device: Any, non_blocking: bool = False) -> Rows:
+        """The same rows as torch tensors on `device`."""
+        parts = (to_torch(self.table), to_torch(self.offsets))
+        return Rows(self.grid, *(part.to(device, non_blocking=non_blocking) for part in parts))
+
+    def pin_memory(self) -> Rows:
+        rows = self.torch()
+        return Rows(self.grid, rows.table.pin_memory(), rows.offsets.pin_memory())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # torch would send each tensor through a new file of shared memory: slow for a few KB.
+        host = self.numpy()
+        return _unpickle, (self.grid, host.table, host.offsets, device_of(self.table))
+
+    @staticmethod
+    def concat(parts: Sequence[Rows]) -> Rows:
+        """Join batches of one size, in order."""
+        if len({part.grid for part in parts}) != 1:
+            raise UsageError("A batch needs at least one image, and all at one size.")
+        xp = namespace(parts[0].table)
+        starts = np.cumsum([0, *(len(part.table) for part in parts[:-1])]).tolist()
+        ends = [part.offsets[1:] + start for part, start in zip(parts, starts, strict=True)]
+        offsets = xp.concat([parts[0].offsets[:1], *ends])
+        return Rows(parts[0].grid, xp.concat([part.table for part in parts]), offsets)
+
+
+def _unpickle(grid: Grid, table: Array, offsets: Array, device: Any) -> Rows:
+    rows = Rows(grid, table, offsets)
+    return rows if device is None else rows.to(device)

@@ -1,0 +1,80 @@
+"""A grid's constants as arrays on a device, made once."""
+
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from yolo_encode.arrays import Array, on_device
+from yolo_encode.grid import Grid
+
+
+class Levels(NamedTuple):
+    """int64 `[L]`, named as in `Level`."""
+
+    stride: Array
+    rows: Array
+    cols: Array
+    depth: Array
+    first: Array
+    slots: Array
+
+
+class AnchorTable(NamedTuple):
+    """`[A]`, numbered from the smallest stride up. v1 has one anchor of 1 x 1 px."""
+
+    level: Array
+    rank: Array  # its number within its level
+    w: Array
+    h: Array
+
+
+class Slots(NamedTuple):
+    """float64 `[S]`: each slot's stride, cell and anchor."""
+
+    stride: Array
+    col: Array
+    row: Array
+    w: Array
+    h: Array
+
+
+class Tables:
+    def __init__(self, grid: Grid, device: Any) -> None:
+        self._grid, self._device = grid, device
+        self._shapes = [np.array(level, float) for level in grid.anchors or [[(1, 1)]]]
+
+    def _columns(self, parts: list[Any]) -> list[Array]:
+        columns = zip(*parts, strict=True)
+        return [on_device(np.hstack(column), self._device) for column in columns]
+
+    @cached_property
+    def levels(self) -> Levels:
+        return Levels(*self._columns([level[:-1] for level in self._grid.levels]))
+
+    @cached_property
+    def anchors(self) -> AnchorTable:
+        parts = [
+            (np.full(len(shapes), level), np.arange(len(shapes)), *shapes.T)
+            for level, shapes in enumerate(self._shapes)
+        ]
+        return AnchorTable(*self._columns(parts))
+
+    @cached_property
+    def slot_level(self) -> Array:
+        counts = [level.slots for level in self._grid.levels]
+        return on_device(np.repeat(np.arange(len(counts)), counts), self._device)
+
+    @cached_property
+    def slots(self) -> Slots:
+        parts = []
+        for level, shapes in zip(self._grid.levels, self._shapes, strict=True):
+            row, col, rank = np.indices((level.rows, level.cols, level.depth)).reshape(3, -1)
+            stride = np.full(level.slots, float(level.stride))
+            parts.append((stride, col.astype(float), row.astype(float), *shapes[rank].T))
+        return Slots(*self._columns(parts))
+
+
+@lru_cache(maxsize=32)
+def tables(grid: Grid, device: Any) -> Tables:
+    return Tables(grid, device)

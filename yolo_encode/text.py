@@ -1,0 +1,46 @@
+"""Users' text on its way in (names, list files) and out (messages)."""
+
+import json
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+
+from yolo_encode import limits
+from yolo_encode.errors import InputError
+
+
+def clean_name(name: str) -> str:
+    return unicodedata.normalize("NFC", name.strip())
+
+
+def read_text(path: Path) -> str:
+    """A list of classes, anchors or image ids, in UTF-8 or UTF-16."""
+    limits.check_file_size(path, path.stat().st_size, limits.LIST_BYTES)
+    data = path.read_bytes()
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: byte {error.start} is not UTF-8. Save it as UTF-8.") from None
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would steer a terminal or break a line."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def quote(value: object, most: int = 80) -> str:
+    """A user's value, safe and short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def some(items: Sequence[str], most: int = 8) -> str:
+    rest = len(items) - most
+    return ", ".join(map(printable, items[:most])) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def count(number: int, noun: str) -> str:
+    ending = "" if number == 1 else "es" if noun.endswith(("x", "s")) else "s"
+    return f"{number:,} {noun}{ending}"
