@@ -1,0 +1,51 @@
+"""Images and boxes as columns: what the readers return and the encoders take."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_encode.settings import Settings
+from yolo_encode.store.key import Lookup
+from yolo_encode.summary import BoxCounts, Finding
+
+
+class Kind(IntEnum):
+    PLAIN = 0
+    DIFFICULT = 1
+    CROWD = 2
+
+
+def is_kept(kinds: NDArray[np.uint8], settings: Settings) -> NDArray[np.bool_]:
+    """Which boxes go to the encoder."""
+    return np.array([True, settings.keep_difficult, settings.keep_crowd])[kinds]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoxColumns:
+    """N images in source order, and the M valid, listed boxes, by image and then in file order."""
+
+    sizes: NDArray[np.int32]  # [N, 2] width and height
+    offsets: NDArray[np.int64]  # [N + 1]: image i has boxes offsets[i] up to offsets[i + 1]
+    xyxy: NDArray[np.float64]  # [M, 4] continuous source pixels, inside the image
+    labels: NDArray[np.int32]  # [M] places in the class list
+    kinds: NDArray[np.uint8]  # [M] of `Kind`
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Annotations(BoxColumns):
+    """The boxes, with the names of their images and classes and the account of reading them."""
+
+    ids: list[str]
+    file_names: list[str]
+    xml_paths: list[str]  # inside the source; empty for COCO
+    sources: NDArray[np.int32]  # [N]
+    classes: list[str]
+    category_ids: list[list[int | str | None]]  # for each source, its id of each class
+    counts: BoxCounts
+    findings: list[Finding]
+    lookups: list[Lookup]

@@ -1,0 +1,57 @@
+"""Settling each image's size, and finding the image entries that cannot be used."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_encode import limits
+from yolo_encode.images import ImageFinder
+from yolo_encode.readers.parsed import Parsed
+from yolo_encode.store.key import Lookup, look_up
+from yolo_encode.summary import Finding
+from yolo_encode.text import quote
+
+NO_SIZE = "its size is missing or 0, and no readable image was found"
+
+
+@dataclass
+class CleanImages:
+    usable: NDArray[np.bool_]  # [N]
+    sizes: NDArray[np.int32]  # [N, 2]; 1 where not usable
+    lookups: list[Lookup]
+    findings: list[Finding]
+
+
+def clean_images(source: Parsed, number: int, finder: ImageFinder) -> CleanImages:
+    def finding(kind: str, image: int, text: str) -> Finding:
+        xml, name = source.xml_paths[image], quote(source.file_names[image])
+        where = f"image {image + 1} (id {quote(source.ids[image])}, {name}): " * (not xml)
+        return Finding(kind, number, xml, where + text)
+
+    bad: dict[int, str] = {}
+    if len(set(source.ids)) < len(source.ids):
+        uses = Counter(source.ids)
+        bad = {at: "its id is used twice" for at, key in enumerate(source.ids) if uses[key] > 1}
+    bad |= source.bad_images
+
+    sizes = np.rint(source.sizes)
+    lookups, measured = [], []
+    for image in np.flatnonzero(~(sizes >= 1).all(axis=1)).tolist():
+        lookups.append(look_up(finder, number, source.xml_paths[image], source.file_names[image]))
+        if size := lookups[-1].size:
+            sizes[image] = size
+            text = "its size, {}x{}, was read from the image".format(*size)
+            measured.append(finding("measured", image, text))
+        else:
+            bad.setdefault(image, NO_SIZE)
+    for image in np.flatnonzero((sizes > limits.IMAGE_SIDE).any(axis=1)).tolist():
+        bad.setdefault(image, f"its size is over the limit of {limits.IMAGE_SIDE:,} px")
+
+    usable = np.ones(len(sizes), bool)
+    usable[list(bad)] = False
+    sizes[~usable] = 1
+    skipped = [Finding("skipped", number, file, cause) for file, cause in source.bad_files]
+    skipped += [finding("skipped", image, cause) for image, cause in sorted(bad.items())]
+    return CleanImages(usable, sizes.astype(np.int32), lookups, skipped + measured)

@@ -1,0 +1,75 @@
+"""The XML files and split lists under a VOC source."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from yolo_encode.errors import InputError
+
+
+@dataclass
+class Root:
+    """A folder whose XML files share one set of split lists."""
+
+    path: Path
+    lists: dict[str, Path]
+    files: list[str] = field(default_factory=list)  # relative to the source, with `/`
+
+
+def find_roots(source: Path) -> list[Root]:
+    """The roots that hold XML files, in sorted order. Files outside any root make one too."""
+    if not source.exists():
+        raise InputError(f"{source}: there is no such folder.")
+    if not source.is_dir():
+        hint = "For COCO JSON use `yolo-encode coco`. " * (source.suffix.lower() == ".json")
+        raise InputError(f"{source} is a file. {hint}For VOC give the folder of XML files.")
+    roots = [Root(source, {})]
+    # Each entry: a folder, its prefix inside the source, its root, and the folders above it.
+    todo: list[tuple[Path, str, Root, tuple[Path, ...]]] = [(source, "", roots[0], ())]
+    while todo:
+        folder, prefix, root, above = todo.pop()
+        if (real := folder.resolve()) in above:  # a link that leads in a circle
+            continue
+        with os.scandir(folder) as scan:
+            entries = [entry for entry in scan if not entry.name.startswith(".")]
+        inner = [e.name for e in entries if e.is_dir() and e.name != "__MACOSX"]
+        files = [e.name for e in entries if e.name[-4:].lower() == ".xml" and not e.is_dir()]
+        named = {name.lower(): name for name in inner}
+        if "imagesets" in named or {"annotations", "jpegimages"} <= named.keys():
+            roots.append(root := Root(folder, split_lists(folder)))
+            if "annotations" in named:
+                inner, files = [named["annotations"]], []
+        root.files += [prefix + name for name in files]
+        todo += [(folder / name, f"{prefix}{name}/", root, (*above, real)) for name in inner]
+
+    for root in roots:
+        root.files.sort()
+    roots = sorted((root for root in roots if root.files), key=lambda root: root.path)
+    if not roots:
+        raise InputError(f"{source} holds no VOC XML files{_instead(source)}.")
+    return roots
+
+
+def split_lists(root: Path) -> dict[str, Path]:
+    """`ImageSets/Main/*.txt` by name, in any letter case. Some tools leave out `Main`."""
+    folders = _children(root, "imagesets")
+    folders += [main for sets in folders for main in _children(sets, "main")]
+    return {
+        path.stem: path
+        for folder in folders
+        for path in sorted(folder.iterdir())
+        if path.suffix.lower() == ".txt" and not path.name.startswith(".")
+    }
+
+
+def _children(folder: Path, name: str) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.name.lower() == name and path.is_dir())
+
+
+def _instead(source: Path) -> str:
+    suffixes = {Path(name).suffix.lower() for _, _, names in os.walk(source) for name in names}
+    if ".json" in suffixes:
+        return ". It has JSON files: if they are COCO, use `yolo-encode coco FILE`"
+    if ".txt" in suffixes:
+        return ". It has text files, perhaps YOLO labels: export as VOC or COCO"
+    return ". Give the folder with the annotations" if suffixes else ": it is an empty folder"
