@@ -1,0 +1,3 @@
+from yolo_encode.cli import main
+
+main()

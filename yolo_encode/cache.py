@@ -1,0 +1,138 @@
+"""What training reads."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from yolo_encode.anchors import Anchors
+from yolo_encode.annotations import BoxColumns
+from yolo_encode.arrays import Array
+from yolo_encode.encoders.encoder import Encoder
+from yolo_encode.encoders.rows import ROW_WIDTH, Rows
+from yolo_encode.errors import UsageError
+from yolo_encode.settings import StrPath, as_list
+from yolo_encode.store.contents import locate
+from yolo_encode.store.reading import Store, no_such_view, open_store
+from yolo_encode.views import View
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Indices = Sequence[int] | Array
+
+
+def open(
+    store: StrPath,
+    *,
+    views: str | Sequence[str] | None = None,
+    storage_options: dict[str, Any] | None = None,
+) -> Cache:
+    """Open a store at a path or an fsspec URL, with all of its views or only those named."""
+    return Cache(open_store(locate(store, storage_options), as_list(views) or None))
+
+
+class Cache:
+    """A store's targets. It keeps serving the version that it opened, and can go to workers."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.key: str = store.manifest.key
+        self.classes: list[str] = list(store.manifest.classes)
+        self.views: list[str] = list(store.views)
+        self.anchors: Anchors = {s: list(level) for s, level in store.manifest.anchors.items()}
+        self.category_ids = store.manifest.category_ids
+        self.settings = store.manifest.used_settings
+
+    def __len__(self) -> int:
+        return self.store.manifest.summary.images
+
+    def __repr__(self) -> str:
+        return f"<Cache {self.store.contents.location}: {len(self)} images, views {self.views}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, (self.store,)
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        """The encoder with this store's settings, for boxes that were augmented."""
+        return Encoder(len(self.classes), self.settings)
+
+    @property
+    def ids(self) -> Sequence[str]:
+        return self.store.strings("images/id")
+
+    @property
+    def file_names(self) -> Sequence[str]:
+        return self.store.strings("images/file_name")
+
+    @property
+    def boxes(self) -> BoxColumns:
+        """The image sizes and source boxes, as read-only columns."""
+        return self.store.boxes()
+
+    def view(self, name: str | None = None, flip: bool | None = None) -> View:
+        """The view of that name, or the first; with `flip`, its mirrored or plain twin."""
+        name = name or self.views[0]
+        if flip is not None:
+            name = name.removesuffix("-flip") + "-flip" * bool(flip)
+        if name not in self.store.views:
+            raise no_such_view(name, self.views)
+        return self.store.views[name]
+
+    def __getitem__(self, index: int) -> dict[int, Tensor]:
+        """`{stride: dense tensor}` of one image, in the first view."""
+        return {stride: batch[0] for stride, batch in self.dense([index]).items()}
+
+    def dense(
+        self,
+        indices: Indices,
+        view: str | None = None,
+        device: Any = None,
+        *,
+        flip: Sequence[bool] | Array | None = None,
+    ) -> dict[int, Tensor]:
+        """`{stride: [B, ...]}`, made on `device` from the rows alone."""
+        rows = self.sparse(indices, view, flip=flip)
+        return (rows if device is None else rows.to(device)).dense()
+
+    def sparse(
+        self,
+        indices: Indices,
+        view: str | None = None,
+        *,
+        flip: Sequence[bool] | Array | None = None,
+    ) -> Rows:
+        """The rows of these images, in that order. `flip` has a boolean for each index."""
+        wanted = _plain(indices)
+        if wanted and isinstance(wanted[0], bool):
+            raise UsageError("Give the images' indices, not a mask.")
+        flips = [None] * len(wanted) if flip is None else [*map(bool, _plain(flip))]
+        if len(flips) != len(wanted):
+            raise UsageError(f"flip has {len(flips)} values for {len(wanted)} indices.")
+        columns = {mirrored: self._columns(view, mirrored) for mirrored in set(flips)}
+        images, parts = len(self), []
+        for index, mirrored in zip(wanted, flips, strict=True):
+            if not -images <= index < images:
+                raise IndexError(f"There is no image {index} in a store of {images}.")
+            offsets, table = columns[mirrored]
+            index = operator.index(index) % images
+            parts.append(table[offsets[index] : offsets[index + 1]])
+        joined = np.concatenate(parts) if parts else np.empty((0, ROW_WIDTH), np.float32)
+        edges = np.array([*accumulate(map(len, parts), initial=0)], np.int64)
+        grid = self.encoder.grid(self.view(view, flips[0] if flips else None).size)
+        return Rows(grid, joined, edges).torch()
+
+    def _columns(self, view: str | None, flip: bool | None) -> tuple[memoryview, Array]:
+        name = self.view(view, flip).name
+        # A memoryview gives plain integers, much faster than an array does.
+        return self.store.array(f"rows/{name}/offsets").data, self.store.array(f"rows/{name}/table")
+
+
+def _plain(values: Any) -> list[Any]:
+    return values.tolist() if hasattr(values, "tolist") else list(values)

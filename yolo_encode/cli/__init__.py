@@ -1,0 +1,24 @@
+"""The command line: options and printing only. Heavy imports wait inside the commands."""
+
+import os
+
+import click
+
+from yolo_encode import __version__
+from yolo_encode.cli import build, store
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="yolo-encode")
+def cli() -> None:
+    """Encode Pascal VOC or COCO annotations as YOLO training targets in a Zarr store."""
+
+
+for command in (build.voc, build.coco, store.info, store.verify):
+    cli.add_command(command)
+
+
+def main() -> None:
+    # No command multiplies matrices, and OpenBLAS's idle threads would spin on our cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    cli(prog_name="yolo-encode")

@@ -1,0 +1,91 @@
+"""The commands `info` and `verify`."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from yolo_encode.anchors import format_anchors
+from yolo_encode.cli import account, terminal
+from yolo_encode.store.contents import locate
+from yolo_encode.store.key import plain
+from yolo_encode.text import count
+
+if TYPE_CHECKING:
+    from yolo_encode.inspection.description import Description
+
+
+@click.command()
+@click.argument("store")
+@terminal.json_option
+@terminal.explained
+def info(store: str, as_json: bool) -> None:
+    """Show a store's settings, classes, arrays and findings."""
+    from yolo_encode.inspection.description import describe
+
+    described = describe(locate(store))
+    if as_json:
+        terminal.echo_json(described.as_json())
+    else:
+        terminal.echo(_info_lines(described))
+
+
+def _info_lines(described: "Description") -> Iterator[str]:
+    manifest = described.manifest
+    yield f"{described.name}: format {manifest.format}, key {manifest.key}"
+    yield from account.account(manifest)
+
+    yield "Settings"
+    settings: dict[str, Any] = plain(manifest.settings) | {
+        "sizes": [f"{width}x{height}" for width, height in manifest.settings.sizes],
+        "anchors": format_anchors(manifest.anchors) or None,
+        "classes": "given" if manifest.settings.classes else "from the annotations",
+    }
+    for name, value in settings.items():
+        if text := " ".join(value) if isinstance(value, list | tuple) else str(value):
+            yield from [f"  {name:<15}{text}"] * (value is not None)
+
+    yield "Classes"
+    yield f"  {'label':>5} {'kept':>10} {'left out':>9}  name"
+    for label, own in enumerate(described.classes):
+        yield f"  {label:>5} {own.kept:>10,} {own.left_out:>9,}  {own.name}"
+
+    yield "Arrays"
+    width = max(len(array.path) for array in described.arrays)
+    for path, shape, dtype, size in described.arrays:
+        yield f"  {path:<{width}} {shape!s:<26} {dtype:<8} {size:>15,} bytes"
+
+    yield "Findings" if described.findings else "No findings"
+    yield from account.findings(manifest.summary.findings, described.findings, described.sources)
+
+
+@click.command()
+@click.argument("store")
+@terminal.images_option
+@terminal.json_option
+@terminal.explained
+def verify(store: str, images: tuple[str, ...], as_json: bool) -> None:
+    """Check every file, encode the boxes again, and check the images at hand."""
+    from yolo_encode import verifying
+
+    location = locate(store)
+    verdict = verifying.verify(location, images, terminal.progress())
+    if as_json:
+        terminal.echo_json({"ok": verdict.ok, **asdict(verdict)})
+    elif verdict.damage:
+        lines = [f"{location} is damaged:", *(f"  {what}" for what in verdict.damage)]
+        terminal.echo([*lines, "Rebuild it by running its build command with --force."])
+    else:
+        found = (
+            f"{location} is whole: {count(verdict.files, 'file')} checked, "
+            f"{count(verdict.views_encoded, 'view')} encoded again."
+        )
+        seen = (
+            f"{count(verdict.images_checked, 'image')} checked, {len(verdict.wrong_images):,} "
+            f"wrong, {verdict.images_not_found:,} not found."
+        )
+        terminal.echo([found, seen, *(f"  {what}" for what in verdict.wrong_images)])
+    if not verdict.ok:
+        sys.exit(1)

@@ -1,0 +1,127 @@
+"""Fitting anchors to a dataset's boxes: k-means on IoU, then a local search."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_encode.anchors import Anchors, deal
+from yolo_encode.annotations import BoxColumns, is_kept
+from yolo_encode.encoders.assignment import RATIO_LIMIT
+from yolo_encode.errors import InputError
+from yolo_encode.geometry import shape_iou, to_input
+from yolo_encode.settings import Settings
+from yolo_encode.views import Size, View
+
+Shapes = NDArray[np.float32]
+"""`[2, M]` widths and heights in input pixels."""
+
+DEFAULT_COUNTS = {8: 3, 16: 3, 32: 3}
+_SAMPLE = 20_000  # the mean IoU of this many boxes is within about 0.001 of the whole's
+_STARTS = 8
+_BLOCK = 1 << 14
+
+
+class Fit(NamedTuple):
+    mean_best_iou: float
+    best_possible_recall: float  # the share of boxes that fit some anchor under the ratio rule
+
+
+def box_shapes(data: BoxColumns, settings: Settings, size: Size | None = None) -> Shapes:
+    """The boxes that an encoder would take. With several sizes, images take them in turn."""
+    sizes = [size] if size else settings.sizes
+    kept = np.flatnonzero(is_kept(data.kinds, settings))
+    image = np.arange(len(data)).repeat(np.diff(data.offsets))[kept]
+    parts = []
+    for turn, own_size in enumerate(sizes):
+        own = image % len(sizes) == turn
+        xyxy = data.xyxy.take(kept[own], axis=0)
+        boxes = to_input(xyxy, kept[own], image[own], data.sizes, View(*own_size), settings.resize)
+        parts.append(np.stack([boxes.w, boxes.h])[:, (boxes.w >= 1) & (boxes.h >= 1)])
+    return np.hstack(parts, dtype=np.float32)
+
+
+def measure(shapes: Shapes, anchors: Anchors) -> Fit:
+    table = np.array([anchor for level in anchors.values() for anchor in level], np.float32)
+    iou = fitting = 0.0
+    for start in range(0, shapes.shape[1], _BLOCK):
+        part = shapes[:, start : start + _BLOCK]
+        iou += float(_iou(part, table).max(axis=0).sum())
+        ratio = part[:, None] / table.T[:, :, None]
+        fitting += int((np.maximum(ratio, 1 / ratio).max(axis=0) < RATIO_LIMIT).any(axis=0).sum())
+    return Fit(iou / shapes.shape[1], fitting / shapes.shape[1])
+
+
+def fit_anchors(
+    shapes: Shapes, counts: Mapping[int, int] = DEFAULT_COUNTS, seed: int = 0
+) -> Anchors:
+    """Anchors of high mean best IoU, `counts[stride]` for each stride, to 0.1 px."""
+    rng, wanted = np.random.default_rng(seed), sum(counts.values())
+    sample = shapes[:, rng.choice(shapes.shape[1], min(shapes.shape[1], _SAMPLE), replace=False)]
+    distinct = np.unique(sample.round(1), axis=1)
+    if distinct.shape[1] < wanted:  # the sample may have missed rare shapes
+        distinct = np.unique(shapes.round(1), axis=1)
+        sample = np.hstack([sample, distinct[:, :_SAMPLE]])
+    if distinct.shape[1] < wanted:
+        raise InputError(
+            f"{wanted} anchors cannot be fitted to {distinct.shape[1]} distinct box sizes. "
+            "Give --anchors a preset or a list."
+        )
+    # Several starts on a few boxes find the right valley, and all of the sample finds its floor.
+    few = sample[:, -_SAMPLE // 5 :]
+    starts = [
+        _refine(few, _k_means(few, _spread(distinct, wanted, rng)), 0.01) for _ in range(_STARTS)
+    ]
+    best = max(starts, key=lambda anchors: float(_iou(sample, anchors).max(axis=0).mean()))
+    pairs = _refine(sample, best, 0.002).tolist()
+    return deal([(round(w, 1), round(h, 1)) for w, h in pairs], counts)
+
+
+def _iou(shapes: Shapes, anchors: Shapes) -> Shapes:
+    """`[A, M]` for `[A, 2]` anchors."""
+    iou: Shapes = shape_iou(shapes[0], shapes[1], anchors[:, :1], anchors[:, 1:])
+    return iou
+
+
+def _spread(distinct: Shapes, wanted: int, rng: np.random.Generator) -> Shapes:
+    """k-means++: each new anchor is likelier where those so far fit badly."""
+    chosen, distance = [], np.ones(distinct.shape[1])
+    for _ in range(wanted):
+        chosen.append(pick := rng.choice(len(distance), p=distance / distance.sum()))
+        far = (1 - _iou(distinct, distinct[:, [pick]].T)[0]) ** 2 + 1e-12
+        distance = np.minimum(distance, far)
+        distance[pick] = 0
+    return distinct[:, chosen].T
+
+
+def _k_means(shapes: Shapes, anchors: Shapes) -> Shapes:
+    logs = np.log(shapes)
+    for _ in range(15):
+        nearest = _iou(shapes, anchors).argmax(axis=0)
+        members = np.bincount(nearest, minlength=len(anchors))[:, None]
+        sums = np.stack([np.bincount(nearest, side, len(anchors)) for side in logs], axis=1)
+        anchors = np.where(members, np.exp(sums / members.clip(1)), anchors).astype(np.float32)
+    return anchors
+
+
+def _refine(shapes: Shapes, anchors: Shapes, finest: float) -> Shapes:
+    """Move one anchor at a time while that raises the mean best IoU, in ever smaller steps.
+
+    k-means stops short of this, as a cluster's mean is not the shape that overlaps it most.
+    """
+    moves = np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1)], np.float32)
+    anchors, iou, step = anchors.copy(), _iou(shapes, anchors), 8 * finest
+    while step >= finest:
+        gained = 0.0
+        for index in range(len(anchors)):
+            iou[index] = 0
+            tries = anchors[index] * np.exp(moves * step)
+            tried = _iou(shapes, tries)
+            scores = np.maximum(tried, iou.max(axis=0)).mean(axis=1)
+            pick = scores.argmax()
+            anchors[index], iou[index] = tries[pick], tried[pick]
+            gained += float(scores[pick] - scores[0])
+        if gained < step / 200:
+            step /= 2
+    return anchors

@@ -1,0 +1,1 @@
+"""Looking into a store: its description, pictures of its targets, and the report."""

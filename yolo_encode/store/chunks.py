@@ -1,0 +1,139 @@
+"""Dense Zarr chunks made straight from sparse rows.
+
+A chunk is a Zstandard frame (RFC 8878) of only two kinds of block: runs of zeros, at 4 bytes for
+up to 128 KiB, and raw bytes. So it costs what its rows cost, and no dense tensor is ever made:
+
+    head | for each row: full runs, record | full runs, last run | crc32c
+    record = run up to the row, raw values [, run up to the label, raw 1.0]
+
+Every part is padded to whole 4-byte words with empty raw blocks. A batch then starts as nothing
+but full runs, and the other parts are written over them.
+"""
+
+import struct
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from google_crc32c import value as crc32c
+from numpy.typing import NDArray
+
+from yolo_encode.arrays import Array, device_of, namespace, on_device, put_runs, to_numpy
+from yolo_encode.encoders.rows import IGNORED, Rows
+from yolo_encode.encoders.tables import tables
+from yolo_encode.grid import Grid
+
+_BLOCK_BITS = 17
+BLOCK_BYTES = 1 << _BLOCK_BITS
+_HEAD_WORDS = 4
+
+
+class Chunks(NamedTuple):
+    """Chunk (level, image) is `data[edges[k] : edges[k + 1]]` for k = level * images + image."""
+
+    data: memoryview
+    edges: NDArray[np.int64]
+
+
+def _run(size: Any) -> Any:
+    """A whole run block as one word: its size, type 1, and the byte 0 to repeat."""
+    return size << 3 | 2
+
+
+def _raw(size: int) -> bytes:
+    return (size << 3).to_bytes(3, "little")
+
+
+def _padded(part: bytes) -> bytes:
+    return part + _raw(0) * (len(part) % 4)
+
+
+def _head(content_size: int) -> bytes:
+    # A 4-byte content size and a window of one block, so that any chunk decodes in little memory.
+    return _padded(struct.pack("<IBBI", 0xFD2FB528, 0x80, (_BLOCK_BITS - 10) << 3, content_size))
+
+
+@lru_cache(maxsize=32)
+def _templates(grid: Grid, device: Any) -> tuple[Array, Array]:
+    """Each level's head as words, and the bytes that all records share."""
+    heads = b"".join(_head(4 * level.slots * grid.channels) for level in grid.levels)
+    if grid.anchors:  # the first two bytes of 1.0 are zeros, and so part of the run
+        record = bytes(4) + _raw(20) + bytes(20) + bytes(4) + _raw(2) + b"\x80\x3f"
+    else:
+        record = bytes(4) + _raw(28) + bytes(28)
+    head_words = np.frombuffer(heads, np.int32).reshape(-1, _HEAD_WORDS)
+    return on_device(head_words, device), on_device(
+        np.frombuffer(_padded(record), np.uint8), device
+    )
+
+
+def dense_chunks(rows: Rows) -> Chunks:
+    """Every image's chunk at every stride, laid out on the rows' device."""
+    words, starts = _frames(rows)
+    host, edges = to_numpy(words).view(np.uint32), to_numpy(starts) * 4
+    data = host.view(np.uint8).data
+    host[edges[1:] // 4 - 1] = [crc32c(data[a : b - 4]) for a, b in pairwise(edges.tolist())]
+    return Chunks(data, edges)
+
+
+def shard_index(sizes: list[int], capacity: int) -> bytes:
+    """The end of a shard whose chunks have these sizes. All ones mark a place without a chunk."""
+    index = np.full((capacity, 2), 2**64 - 1, "<u8")
+    index[: len(sizes)] = np.column_stack([np.cumsum(sizes) - sizes, sizes])
+    return index.tobytes() + struct.pack("<I", crc32c(index.tobytes()))
+
+
+def _frames(rows: Rows) -> tuple[Array, Array]:
+    """int32 words, lacking the checksums, and the `[L * B + 1]` words at which frames start."""
+    xp, device, grid, images = namespace(rows.table), rows.table.device, rows.grid, len(rows)
+    constants, levels = tables(grid, device_of(rows.table)), len(grid.levels)
+    heads, template = _templates(grid, device_of(rows.table))
+    record, used = _records(rows, template)
+    width = record.shape[1]
+
+    # Places are bytes in the batch as if it were dense, with its chunks by image and then level.
+    slot, image, slot_bytes = rows.slot, rows.image, 4 * grid.channels
+    chunk = image * levels + constants.slot_level[slot]
+    first_slot = xp.arange(images, device=device)[:, None] * grid.slots + constants.levels.first
+    chunk_begin = xp.reshape(first_slot, (-1,)) * slot_bytes
+    chunk_end = xp.reshape(first_slot + constants.levels.slots, (-1,)) * slot_bytes
+    begin = (image * grid.slots + slot) * slot_bytes
+    written = xp.concat([xp.zeros(1, dtype=xp.int64, device=device), begin + used])
+    bounds = xp.searchsorted(chunk, xp.arange(images * levels + 1, device=device))
+    gap = begin - xp.maximum(written[:-1], chunk_begin[chunk])
+    tail = chunk_end - xp.maximum(written[bounds[1:]], chunk_begin)
+
+    # Frames are laid out by level and then image, as each level goes to its own file.
+    through = xp.cumulative_sum((gap >> _BLOCK_BITS) + width, include_initial=True)
+    before = through[bounds]
+    size = _HEAD_WORDS + before[1:] - before[:-1] + (tail >> _BLOCK_BITS) + 2
+    by_level = xp.reshape(xp.reshape(size, (images, levels)).T, (-1,))
+    starts = xp.cumulative_sum(by_level, include_initial=True)
+    start = xp.reshape(xp.reshape(starts[:-1], (levels, images)).T, (-1,))
+
+    words = xp.full((int(starts[-1]),), _run(BLOCK_BYTES), dtype=xp.int32, device=device)
+    put_runs(words, start, xp.tile(heads, (images, 1)))
+    record[:, 0] = _run(gap & BLOCK_BYTES - 1)
+    put_runs(words, through[1:] + (start + _HEAD_WORDS - width - before[:-1])[chunk], record)
+    words[start + size - 2] = xp.astype(_run(tail & BLOCK_BYTES - 1) | 1, xp.int32)  # 1: the last
+    return words, starts
+
+
+def _records(rows: Rows, template: Array) -> tuple[Array, Any]:
+    """Each row's record as words, lacking its first, and the bytes of its slot that it covers."""
+    xp = namespace(rows.table)
+    record = xp.tile(template, (len(rows.table), 1))
+    if not len(record):  # torch cannot view an empty tensor as another type
+        return xp.zeros((0, len(template) // 4), dtype=xp.int32, device=record.device), 0
+    values = rows.leading_channels().view(xp.uint8)
+    used = values.shape[1]
+    record[:, 7 : 7 + used] = values
+    if rows.grid.anchors:
+        label = rows.label
+        ignored = label == IGNORED
+        skipped = 4 * (label + ignored) + 2
+        record[:, 27:31] = xp.astype(_run(skipped), xp.int32)[:, None].view(xp.uint8)
+        record[ignored, 34:] = 0
+        used = used + skipped + 2
+    return record.view(xp.int32), used

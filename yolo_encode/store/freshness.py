@@ -1,0 +1,59 @@
+"""Whether a store is what a build would give now, decided without parsing."""
+
+from dataclasses import fields
+
+from yolo_encode.images import ImageFinder
+from yolo_encode.settings import Settings
+from yolo_encode.sources import Source
+from yolo_encode.store.contents import Contents, Folder, with_contents
+from yolo_encode.store.key import ENCODER_VERSION, look_up, plain, store_key
+from yolo_encode.store.manifest import Damaged, Manifest, NoStore
+from yolo_encode.text import count, quote
+
+
+def compare(
+    store: Folder, settings: Settings, sources: list[Source], finder: ImageFinder
+) -> tuple[Manifest | None, list[str]]:
+    """The store's manifest, if it has one, and why it is stale. No reasons means a hit."""
+
+    def compared(contents: Contents) -> tuple[Manifest, list[str]]:
+        contents.check_sizes()
+        return contents.manifest, _changes(contents, settings, sources, finder)
+
+    try:
+        return with_contents(store, compared)
+    except NoStore:
+        return None, ["the store is missing"]
+    except Damaged as damage:
+        return None, [f"the store is damaged: {damage.what}"]
+
+
+def _changes(
+    contents: Contents, settings: Settings, sources: list[Source], finder: ImageFinder
+) -> list[str]:
+    old, digests = contents.manifest, [source.digest for source in sources]
+    lookups = []
+    if old.lookups and digests == old.source_digests:
+        from yolo_encode.store.reading import Store
+
+        # The same annotations lack the same sizes, so the old list says what to look at.
+        lookups = Store(contents, views=[]).lookups()
+    now = [look_up(finder, *lookup[:3]) for lookup in lookups]
+    if store_key(settings, digests, now) == old.key:
+        return []
+
+    changes = []
+    for name in (field.name for field in fields(Settings)):
+        was, has = (plain(getattr(side, name)) for side in (old.settings, settings))
+        if was != has:
+            changes.append(f"the setting {name} changed from {quote(was)} to {quote(has)}")
+    if len(digests) != len(old.source_digests):
+        changes.append(f"it was built from {count(len(old.source_digests), 'source')}")
+    else:
+        pairs = zip(sources, old.source_digests, strict=True)
+        changes += [f"{source.path} changed" for source, was in pairs if source.digest != was]
+    if resized := [a.file_name or a.xml_path for a, b in zip(lookups, now, strict=True) if a != b]:
+        changes.append(f"{count(len(resized), 'image')} changed in size, first {quote(resized[0])}")
+    if old.encoder_version != ENCODER_VERSION or not changes:
+        changes.append("it was built by another version of yolo-encode")
+    return changes

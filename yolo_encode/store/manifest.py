@@ -1,0 +1,95 @@
+"""The root attribute: what a store is, and what it was made from."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from yolo_encode.anchors import Anchors
+from yolo_encode.errors import StoreError
+from yolo_encode.settings import Settings
+from yolo_encode.store.key import digest, plain
+from yolo_encode.store.layout import ATTRIBUTE, FORMAT
+from yolo_encode.summary import Summary
+
+
+class Damaged(StoreError):
+    """A store of ours in which something is missing, cut or altered."""
+
+    def __init__(self, store: object, what: str) -> None:
+        super().__init__(store, what)
+        self.what = what
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} is damaged: {self.what}. "
+            "Rebuild it by running its build command with --force, or copy it again."
+        )
+
+
+class NoStore(StoreError):
+    """There is no store of ours at a path."""
+
+
+class Origin(msgspec.Struct):
+    """Where a source and its images were last seen, relative to the store. Not in the key."""
+
+    path: str
+    image_folders: list[str]
+
+    @classmethod
+    def of(cls, source: Path, folders: list[Path], store: Path) -> "Origin":
+        def relative(path: Path) -> str:
+            path = path.resolve()
+            same_drive = path.anchor == store.anchor
+            return Path(os.path.relpath(path, store) if same_drive else path).as_posix()
+
+        return cls(relative(source), [relative(folder) for folder in folders])
+
+
+class Manifest(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    key: str
+    classes: list[str]
+    category_ids: list[list[int | str | None]]
+    settings: Settings
+    anchors: Anchors  # as used, where the settings may say "auto"
+    summary: Summary
+    encoder_version: int
+    source_digests: list[str]
+    lookups: int
+    origins: list[Origin]
+    listing_digest: str = ""
+
+    @property
+    def used_settings(self) -> Settings:
+        """The settings with the store's own classes and anchors filled in."""
+        return replace(self.settings, classes=tuple(self.classes), anchors=self.anchors or None)
+
+    def attribute(self) -> dict[str, Any]:
+        fields: dict[str, Any] = plain(self)
+        return fields | {"checksum": digest(fields)}
+
+
+def parse_manifest(root: bytes, store: object) -> Manifest:
+    try:
+        document = json.loads(root)
+    except (ValueError, RecursionError):
+        raise NoStore(f"{store} is not a yolo-encode store.") from None
+    try:
+        fields = document["attributes"][ATTRIBUTE]
+        version = int(fields["format"])
+    except (KeyError, TypeError, ValueError):
+        raise NoStore(f"{store} is not a yolo-encode store.") from None
+    if version > FORMAT:
+        raise StoreError(
+            f"{store} has format {version}, newer than the format {FORMAT} that this version of "
+            "yolo-encode knows. Upgrade yolo-encode, or delete the store and build it again."
+        )
+    is_group = (document.get("zarr_format"), document.get("node_type")) == (3, "group")
+    if fields.pop("checksum", None) != digest(fields) or not is_group:
+        raise Damaged(store, "zarr.json was altered")
+    return msgspec.convert(fields, Manifest, str_keys=True)

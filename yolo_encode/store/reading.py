@@ -1,0 +1,112 @@
+"""An open store: one version of it, for as long as the object lives."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from yolo_encode.annotations import BoxColumns
+from yolo_encode.errors import StoreError, UsageError
+from yolo_encode.images import ImageFinder, ImagesOption, given_folders
+from yolo_encode.store import layout
+from yolo_encode.store.contents import Contents, Folder, Location, with_contents
+from yolo_encode.store.key import Lookup
+from yolo_encode.store.mapped import Mapped, Stamp, Strings
+from yolo_encode.store.records import from_lines
+from yolo_encode.summary import Finding
+from yolo_encode.text import quote, some
+
+
+def open_store(location: Location, views: Sequence[str] | None = None) -> Store:
+    def opened(contents: Contents) -> Store:
+        contents.check_sizes()
+        return Store(contents, views)
+
+    return with_contents(location, opened)
+
+
+class Store:
+    def __init__(
+        self,
+        contents: Contents,
+        views: Sequence[str] | None = None,
+        checked: dict[str, Stamp | None] | None = None,
+    ) -> None:
+        self.contents, self.manifest = contents, contents.manifest
+        stored = {view.name: view for view in self.manifest.settings.views}
+        for name in views or []:
+            if name not in stored:
+                raise no_such_view(name, list(stored))
+        self.views = stored if views is None else {name: stored[name] for name in views}
+        names = layout.column_names(list(self.views))
+        chunks = [chunk for chunk in map(layout.chunk_of, names) if chunk in contents.files]
+        folder = contents.location.local(contents, chunks)
+        self.columns = {
+            name: Mapped(contents, folder, name, (checked or {}).get(name)) for name in names
+        }
+
+    def array(self, name: str) -> NDArray[Any]:
+        return self.columns[name].get()
+
+    def strings(self, name: str) -> Strings:
+        return Strings(self.columns[name], self.columns[layout.starts_of(name)])
+
+    def boxes(self) -> BoxColumns:
+        return BoxColumns(**{field: self.array(name) for field, name in layout.BOX_COLUMNS.items()})
+
+    def findings(self) -> list[Finding]:
+        return from_lines(self.strings("build/findings")[:], Finding)
+
+    def lookups(self) -> list[Lookup]:
+        return from_lines(self.strings("build/lookups")[:], Lookup)
+
+    @cached_property
+    def source_names(self) -> list[str]:
+        return [Path(origin.path).name for origin in self.manifest.origins]
+
+    def finder(self, images: ImagesOption) -> ImageFinder:
+        """For the folders given, or else for those that a local store remembers."""
+        location, origins = self.contents.location, self.manifest.origins
+        if folders := given_folders(images, len(origins)):
+            return ImageFinder([[path.absolute() for path in own] for own in folders])
+        if not isinstance(location, Folder):
+            return ImageFinder([[] for _ in origins])
+        return ImageFinder(
+            [[Path(os.path.normpath(location.path / f)) for f in o.image_folders] for o in origins]
+        )
+
+    def image_paths(self, finder: ImageFinder, part: slice = slice(None)) -> Iterator[str | None]:
+        names = (self.strings(f"images/{name}")[part] for name in ("xml_path", "file_name"))
+        return map(finder.find, self.array("images/source")[part].tolist(), *names)
+
+    def image_path(self, finder: ImageFinder, index: int) -> str | None:
+        return next(self.image_paths(finder, slice(index, index + 1)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The stamps spare each worker from hashing again what this process has checked.
+        checked = {name: column.checked for name, column in self.columns.items()}
+        return _reopen, (self.contents, list(self.views), checked)
+
+
+def _reopen(contents: Contents, views: list[str], checked: dict[str, Stamp | None]) -> Store:
+    def same(current: Contents) -> Store:
+        if current.manifest.key != contents.manifest.key:
+            raise StoreError(
+                f"{contents.location} was rebuilt with another key after it was opened, so this "
+                "worker would serve other targets than its parent. Open the store again."
+            )
+        return Store(current, views, checked)
+
+    if isinstance(contents.location, Folder):
+        return with_contents(contents.location, same)
+    return same(contents)  # its files were fetched when it was opened, and never change
+
+
+def no_such_view(name: str, views: list[str]) -> UsageError:
+    advice = " Build it with --flip." * (name.removesuffix("-flip") in views)
+    return UsageError(f"The store has no view {quote(name)}, only {some(views)}.{advice}")

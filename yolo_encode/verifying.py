@@ -1,0 +1,105 @@
+"""Checking a store through and through."""
+
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from yolo_encode.devices import Device
+from yolo_encode.encoders.encoder import Encoder
+from yolo_encode.images import ImagesOption, contradiction, header_size
+from yolo_encode.parallel import Progress, in_threads, no_progress
+from yolo_encode.store.contents import Contents, Location, stream_digest, with_contents
+from yolo_encode.store.key import ENCODER_VERSION
+from yolo_encode.store.manifest import Damaged
+from yolo_encode.store.reading import Store
+from yolo_encode.targets import Job
+from yolo_encode.views import View
+
+
+@dataclass
+class Verdict:
+    damage: list[str] = field(default_factory=list)
+    wrong_images: list[str] = field(default_factory=list)
+    files: int = 0
+    views_encoded: int = 0
+    images_checked: int = 0
+    images_not_found: int = 0
+
+    @property
+    def ok(self) -> bool:
+        return not self.damage and not self.wrong_images
+
+
+def verify(
+    location: Location, images: ImagesOption = None, progress: Progress = no_progress
+) -> Verdict:
+    """Every file's checksum, the rows against a fresh encoding, and the sizes of images at hand."""
+
+    def checked(contents: Contents) -> Verdict:
+        verdict = Verdict(_damaged_files(contents, progress), files=len(contents.files) + 2)
+        if verdict.damage:
+            return verdict
+        store = Store(contents)
+        if store.manifest.encoder_version == ENCODER_VERSION:
+            for view in progress(store.views.values(), len(store.views), "Encoding"):
+                verdict.damage += _wrong_rows(store, view)
+                verdict.views_encoded += 1
+        _check_images(store, images, verdict, progress)
+        return verdict
+
+    try:
+        return with_contents(location, checked)
+    except Damaged as damage:
+        return Verdict([damage.what])
+
+
+def _damaged_files(contents: Contents, progress: Progress) -> list[str]:
+    def problem(name: str) -> str | None:
+        try:
+            with contents.location.open(name) as file:
+                same = stream_digest(file) == contents.files[name].digest
+        except FileNotFoundError:
+            return f"{name} is missing"
+        return None if same else f"{name} was altered"
+
+    wrong_sizes = contents.wrong_sizes()
+    rest = [name for name in contents.files if name not in wrong_sizes]
+    hashed = progress(in_threads(problem, rest), len(rest), "Hashing")
+    return [*wrong_sizes.values(), *filter(None, hashed)]
+
+
+def _wrong_rows(store: Store, view: View) -> list[str]:
+    manifest = store.manifest
+    job = Job(store.boxes(), Encoder(len(manifest.classes), manifest.used_settings), Device("cpu"))
+    offsets, table, fate = (
+        store.array(f"rows/{view.name}/{x}") for x in ("offsets", "table", "fate")
+    )
+    spans, boxes = job.spans(view), job.data.offsets
+    with closing(job.batches([(view, *span) for span in spans])) as batches:
+        for (start, stop), (fresh, fresh_fate, _) in zip(spans, batches, strict=True):
+            stored = table[offsets[start] : offsets[stop]]
+            same = (
+                np.array_equal(offsets[start : stop + 1] - offsets[start], fresh.offsets)
+                and np.array_equal(fate[boxes[start] : boxes[stop]], fresh_fate)
+                and np.array_equal(stored[:, :2], fresh.table[:, :2])
+                # Another device's logarithm may differ by one float32 step.
+                and (np.abs(stored - fresh.table) <= np.spacing(np.abs(fresh.table))).all()
+            )
+            if not same:
+                return [f"rows/{view.name} differs from its boxes, in images {start} to {stop - 1}"]
+    return []
+
+
+def _check_images(store: Store, images: ImagesOption, verdict: Verdict, progress: Progress) -> None:
+    finder, sizes = store.finder(images), store.array("images/size")
+    for index, path in enumerate(progress(store.image_paths(finder), len(sizes), "Images")):
+        if path is None:
+            verdict.images_not_found += 1
+            continue
+        verdict.images_checked += 1
+        width, height = sizes[index].tolist()
+        if (actual := header_size(path)) is None:
+            verdict.wrong_images.append(f"{path} cannot be read as an image.")
+        elif problem := contradiction(path, actual, (width, height)):
+            verdict.wrong_images.append(problem)
