@@ -39,15 +39,16 @@ def usual_folders(source: Path) -> list[Path]:
     """The folders near a source where datasets keep their images, most specific first."""
     source = Path(os.path.abspath(source))
     home = source if source.is_dir() else source.parent
-    bases = [home, home.parent] if home.name.lower() in _LABEL_FOLDERS else [home]
-    bases = [base / name for base in bases for name in ("", *_IMAGE_FOLDERS)]
-    # annotations/instances_val2017.json has its images in val2017/.
-    splits = [source.name] if source.is_dir() else [source.stem, source.stem.rpartition("_")[2]]
-    folders = [base / split for split in splits for base in bases] + bases
+    # In annotations/train/, the images are expected beside annotations/.
+    above = home.parent.parent if home.parent.name.lower() in _LABEL_FOLDERS else home.parent
+    inner = [home / name for name in ("", *_IMAGE_FOLDERS)]
+    outer = [above / name for name in _IMAGE_FOLDERS]
+    outer += [above] * (home.name.lower() in _LABEL_FOLDERS or above != home.parent)
     if source.is_dir():
-        above = home.parent.parent if home.parent.name.lower() in _LABEL_FOLDERS else home.parent
-        folders = [home, *(above / name / source.name for name in _IMAGE_FOLDERS), *bases]
-        folders += [above / name for name in _IMAGE_FOLDERS if above != home.parent]
+        folders = inner + [base / home.name for base in outer] + outer
+    else:  # annotations/instances_val2017.json has its images in val2017/
+        splits = [source.stem, source.stem.rpartition("_")[2]]
+        folders = [base / split for split in splits for base in inner + outer] + inner + outer
     return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
 
 

@@ -1,0 +1,28 @@
+<annotation>
+  <filename>scene02.png</filename>
+  <size>
+    <width>384</width>
+    <height>216</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>ball</name>
+    <difficult>1</difficult>
+    <bndbox>
+      <xmin>21</xmin>
+      <ymin>161</ymin>
+      <xmax>128</xmax>
+      <ymax>196</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>ball</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>145</xmin>
+      <ymin>2</ymin>
+      <xmax>203</xmax>
+      <ymax>60</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,28 @@
+<annotation>
+  <filename>scene08.png</filename>
+  <size>
+    <width>256</width>
+    <height>256</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>ball</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>156</xmin>
+      <ymin>57</ymin>
+      <xmax>223</xmax>
+      <ymax>124</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>ball</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>87</xmin>
+      <ymin>142</ymin>
+      <xmax>130</xmax>
+      <ymax>185</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,18 @@
+<annotation>
+  <filename>scene19.png</filename>
+  <size>
+    <width>300</width>
+    <height>200</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>tree</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>76</xmin>
+      <ymin>36</ymin>
+      <xmax>151</xmax>
+      <ymax>166</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,28 @@
+<annotation>
+  <filename>scene24.png</filename>
+  <size>
+    <width>300</width>
+    <height>200</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>ball</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>6</xmin>
+      <ymin>14</ymin>
+      <xmax>64</xmax>
+      <ymax>72</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>ball</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>92</xmin>
+      <ymin>137</ymin>
+      <xmax>155</xmax>
+      <ymax>200</ymax>
+    </bndbox>
+  </object>
+</annotation>

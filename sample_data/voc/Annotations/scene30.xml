@@ -1,0 +1,28 @@
+<annotation>
+  <filename>scene30.png</filename>
+  <size>
+    <width>320</width>
+    <height>240</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>house</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>103</xmin>
+      <ymin>133</ymin>
+      <xmax>164</xmax>
+      <ymax>186</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>190</xmin>
+      <ymin>134</ymin>
+      <xmax>249</xmax>
+      <ymax>181</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,28 @@
+<annotation>
+  <filename>scene31.png</filename>
+  <size>
+    <width>240</width>
+    <height>320</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>tree</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>103</xmin>
+      <ymin>113</ymin>
+      <xmax>146</xmax>
+      <ymax>176</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>18</xmin>
+      <ymin>99</ymin>
+      <xmax>74</xmax>
+      <ymax>147</ymax>
+    </bndbox>
+  </object>
+</annotation>

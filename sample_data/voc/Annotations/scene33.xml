@@ -1,0 +1,28 @@
+<annotation>
+  <filename>scene33.png</filename>
+  <size>
+    <width>256</width>
+    <height>256</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>ball</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>190</xmin>
+      <ymin>113</ymin>
+      <xmax>248</xmax>
+      <ymax>171</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>ball</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>120</xmin>
+      <ymin>37</ymin>
+      <xmax>177</xmax>
+      <ymax>94</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,28 @@
+<annotation>
+  <filename>scene35.png</filename>
+  <size>
+    <width>320</width>
+    <height>240</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>tree</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>43</xmin>
+      <ymin>55</ymin>
+      <xmax>104</xmax>
+      <ymax>154</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>52</xmin>
+      <ymin>168</ymin>
+      <xmax>90</xmax>
+      <ymax>226</ymax>
+    </bndbox>
+  </object>
+</annotation>

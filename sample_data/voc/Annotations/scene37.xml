@@ -1,0 +1,28 @@
+<annotation>
+  <filename>scene37.png</filename>
+  <size>
+    <width>384</width>
+    <height>216</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>ball</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>84</xmin>
+      <ymin>107</ymin>
+      <xmax>162</xmax>
+      <ymax>185</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>house</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>334</xmin>
+      <ymin>154</ymin>
+      <xmax>379</xmax>
+      <ymax>194</ymax>
+    </bndbox>
+  </object>
+</annotation>

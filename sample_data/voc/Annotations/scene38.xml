@@ -1,0 +1,28 @@
+<annotation>
+  <filename>scene38.png</filename>
+  <size>
+    <width>256</width>
+    <height>256</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>house</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>147</xmin>
+      <ymin>38</ymin>
+      <xmax>227</xmax>
+      <ymax>105</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>98</xmin>
+      <ymin>52</ymin>
+      <xmax>130</xmax>
+      <ymax>102</ymax>
+    </bndbox>
+  </object>
+</annotation>

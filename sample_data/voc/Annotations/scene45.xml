@@ -1,0 +1,28 @@
+<annotation>
+  <filename>scene45.png</filename>
+  <size>
+    <width>320</width>
+    <height>240</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>ball</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>233</xmin>
+      <ymin>163</ymin>
+      <xmax>268</xmax>
+      <ymax>198</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>ball</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>11</xmin>
+      <ymin>9</ymin>
+      <xmax>89</xmax>
+      <ymax>87</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,28 @@
+<annotation>
+  <filename>scene46.png</filename>
+  <size>
+    <width>240</width>
+    <height>320</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>tree</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>152</xmin>
+      <ymin>137</ymin>
+      <xmax>211</xmax>
+      <ymax>217</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>ball</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>76</xmin>
+      <ymin>209</ymin>
+      <xmax>131</xmax>
+      <ymax>264</ymax>
+    </bndbox>
+  </object>
+</annotation>

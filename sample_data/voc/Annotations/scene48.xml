@@ -1,0 +1,18 @@
+<annotation>
+  <filename>scene48.png</filename>
+  <size>
+    <width>256</width>
+    <height>256</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>house</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>102</xmin>
+      <ymin>147</ymin>
+      <xmax>178</xmax>
+      <ymax>220</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,18 @@
+<annotation>
+  <filename>scene53.png</filename>
+  <size>
+    <width>256</width>
+    <height>256</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>ball</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>143</xmin>
+      <ymin>114</ymin>
+      <xmax>187</xmax>
+      <ymax>158</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,28 @@
+<annotation>
+  <filename>scene56.png</filename>
+  <size>
+    <width>240</width>
+    <height>320</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>tree</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>33</xmin>
+      <ymin>126</ymin>
+      <xmax>104</xmax>
+      <ymax>243</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>ball</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>144</xmin>
+      <ymin>134</ymin>
+      <xmax>173</xmax>
+      <ymax>163</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,28 @@
+<annotation>
+  <filename>scene57.png</filename>
+  <size>
+    <width>384</width>
+    <height>216</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>ball</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>180</xmin>
+      <ymin>77</ymin>
+      <xmax>239</xmax>
+      <ymax>136</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>tree</name>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>87</xmin>
+      <ymin>87</ymin>
+      <xmax>166</xmax>
+      <ymax>207</ymax>
+    </bndbox>
+  </object>
+</annotation>
