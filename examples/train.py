@@ -1,0 +1,136 @@
+"""Train a small detector from a store, with either encoder, and print its AP50.
+
+python examples/train.py cache/voc-anchor-train.zarr cache/voc-anchor-val.zarr
+"""
+
+import math
+import time
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+import click
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+import yolo_encode as ye
+
+WIDTHS = {2: 16, 4: 24, 8: 48, 16: 64, 32: 96, 64: 96}
+
+
+def layer(before: int, after: int, stride: int = 1) -> nn.Module:
+    convolution = nn.Conv2d(before, after, 3, stride, padding=1, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True))
+
+
+class Detector(nn.Module):
+    """A plain backbone, a top-down path, and a head at each of the store's strides."""
+
+    def __init__(self, cache: ye.Cache) -> None:
+        super().__init__()
+        grid = cache.encoder.grid()
+        self.levels, self.is_v1, self.outputs = grid.levels, grid.anchors is None, 5 + grid.classes
+        self.down, self.up, self.heads = nn.ModuleDict(), nn.ModuleDict(), nn.ModuleDict()
+        before = 3
+        for stride, width in WIDTHS.items():
+            if stride <= max(32, *grid.strides):
+                more = [layer(width, width)] if stride >= 8 else []
+                self.down[str(stride)] = nn.Sequential(layer(before, width, 2), *more)
+                if stride > grid.strides[0]:
+                    self.up[str(stride)] = nn.Conv2d(width, before, 1)
+                before = width
+        for level in grid.levels:
+            width = WIDTHS[level.stride]
+            last = nn.Conv2d(width, level.depth * self.outputs, 1)
+            start = torch.zeros(level.depth, self.outputs)
+            start[:, 0] = -4  # nearly every slot is empty
+            start[:, 3:5] = math.log(48) * self.is_v1  # v1 has no anchor to start from
+            last.bias = nn.Parameter(start.flatten())
+            self.heads[str(level.stride)] = nn.Sequential(layer(width, width), last)
+
+    def forward(self, images: Tensor) -> Any:
+        """Logits in the form that the store's loss and `decode_predictions` take."""
+        x, features = (images / 255).contiguous(memory_format=torch.channels_last), {}
+        for name, stage in self.down.items():
+            x = features[int(name)] = stage(x)
+        for name in reversed(list(self.up)):
+            coarse = self.up[name](features[int(name)])
+            finer = features[int(name) // 2]
+            features[int(name) // 2] = finer + nn.functional.interpolate(coarse, finer.shape[2:])
+        logits = {
+            stride: self.heads[str(stride)](features[stride]).permute(0, 2, 3, 1)
+            for stride in (level.stride for level in self.levels)
+        }
+        if self.is_v1:
+            cells = logits[self.levels[0].stride].flatten(1, 2)
+            return cells[..., :1], cells[..., 5:], cells[..., 1:5]
+        return {stride: x.unflatten(-1, (-1, self.outputs)) for stride, x in logits.items()}
+
+
+def batches(dataset: ye.Dataset, batch_size: int, workers: int) -> Iterator[ye.Batch]:
+    sampler = ye.BatchSampler(dataset, batch_size)
+    loader = DataLoader(dataset, batch_sampler=sampler, collate_fn=ye.collate, num_workers=workers)
+    for epoch in count():
+        sampler.set_epoch(epoch)
+        yield from loader
+
+
+@torch.no_grad()
+def ap50(model: Detector, dataset: ye.Dataset, device: str) -> float:
+    model.eval()
+    found: dict[int, ye.Detections] = {}
+    for batch in DataLoader(dataset, batch_size=16, collate_fn=ye.collate):
+        logits = model(batch.images.to(device))
+        boxes = ye.decode_predictions(
+            dataset.cache, batch.indices, batch.views, logits, min_score=0.01
+        )
+        found.update(zip(batch.indices, boxes, strict=True))
+    model.train()
+    return ye.evaluate(dataset.cache, found).ap50
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.argument("train_store")
+@click.argument("val_store")
+@click.option("--steps", default=600, type=click.IntRange(1))
+@click.option("--batch-size", default=8)
+@click.option("--workers", default=0)
+@click.option("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+@click.option("--save", help="Write the trained weights to this file.")
+def main(
+    train_store: str,
+    val_store: str,
+    steps: int,
+    batch_size: int,
+    workers: int,
+    device: str,
+    save: str | None,
+) -> None:
+    torch.manual_seed(0)
+    train, val = ye.Dataset(train_store), ye.Dataset(val_store)
+    if (val.cache.classes, val.cache.anchors) != (train.cache.classes, train.cache.anchors):
+        raise click.UsageError(f"Build {val_store} with --like {train_store}.")
+    model = Detector(train.cache).to(device)
+    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
+    started = time.perf_counter()
+    for step, batch in zip(range(1, steps + 1), batches(train, batch_size, workers), strict=False):
+        batch = batch.to(device)
+        logits, targets = model(batch.images), batch.dense()
+        if model.is_v1:
+            loss = ye.v1_loss(logits[0], logits[1], logits[2], targets)
+        else:
+            loss = ye.anchor_loss(logits, targets)
+        optimizer.zero_grad()
+        torch.autograd.backward(loss.total)
+        optimizer.param_groups[0]["lr"] = 4e-3 * min(step / 30, 1 - step / (steps + 1))
+        optimizer.step()
+        if step % max(steps // 4, 10) == 0 or step == steps:
+            score, seconds = ap50(model, val, device), time.perf_counter() - started
+            print(f"step {step}  {seconds:.0f} s  loss {loss.total.item():.2f}  AP50 {score:.3f}")
+    if save:
+        torch.save(model.state_dict(), save)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Training from a store: images, batches, losses, and predictions back to boxes."""
