@@ -20,6 +20,7 @@ PRESETS = {
     "yolov3-tiny": "16: 10,14 23,27 37,58; 32: 81,82 135,169 344,319",
     "yolov4": "8: 12,16 19,36 40,28; 16: 36,75 76,55 72,146; 32: 142,110 192,243 459,401",
 }
+DEFAULT_ANCHORS = "yolov3"
 _STRIDES_FOR_COUNT = {6: (16, 32), 9: (8, 16, 32), 12: (8, 16, 32, 64)}
 _BY_STRIDE = '"16: 23,27 37,58; 32: 81,82 135,169"'
 
@@ -31,10 +32,11 @@ def parse_anchors(option: AnchorsOption) -> Anchors:
     elif (preset := str(option).strip().lower()) in PRESETS:
         text = PRESETS[preset]
     elif os.path.isfile(option):
-        text = re.sub(r"#.*", "", read_text(Path(option)))
+        text = read_text(Path(option))
     else:
         text = os.fspath(option)
 
+    text = re.sub(r"#.*", "", text)
     before, *levels = re.split(r"(?<!\d)(\d{1,4})\s*:", text)
     if not levels:
         return _deal_bare_list(_pairs(before))

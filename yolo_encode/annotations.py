@@ -35,6 +35,20 @@ class BoxColumns:
     def __len__(self) -> int:
         return len(self.sizes)
 
+    @property
+    def image(self) -> NDArray[np.int64]:
+        """[M]: the image of each box."""
+        return np.arange(len(self)).repeat(np.diff(self.offsets))
+
+    def of_images(self, images: NDArray[np.int64]) -> "BoxColumns":
+        counts = self.offsets[images + 1] - self.offsets[images]
+        offsets = np.cumulative_sum(counts, include_initial=True)
+        boxes = np.arange(offsets[-1]) + (self.offsets[images] - offsets[:-1]).repeat(counts)
+        xyxy, labels, kinds = self.xyxy[boxes], self.labels[boxes], self.kinds[boxes]
+        return BoxColumns(
+            sizes=self.sizes[images], offsets=offsets, xyxy=xyxy, labels=labels, kinds=kinds
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Annotations(BoxColumns):

@@ -85,6 +85,10 @@ class Cache:
             raise no_such_view(name, self.views)
         return self.store.views[name]
 
+    def fates(self, view: str | None = None) -> Array:
+        """uint8 `[M]`: what became of each of `boxes` in a view, as docs/format.md numbers it."""
+        return self.store.array(f"rows/{self.view(view).name}/fate")
+
     def __getitem__(self, index: int) -> dict[int, Tensor]:
         """`{stride: dense tensor}` of one image, in the first view."""
         return {stride: batch[0] for stride, batch in self.dense([index]).items()}
@@ -109,6 +113,16 @@ class Cache:
         flip: Sequence[bool] | Array | None = None,
     ) -> Rows:
         """The rows of these images, in that order. `flip` has a boolean for each index."""
+        return self.rows(indices, view, flip=flip).torch()
+
+    def rows(
+        self,
+        indices: Indices,
+        view: str | None = None,
+        *,
+        flip: Sequence[bool] | Array | None = None,
+    ) -> Rows:
+        """`sparse` as NumPy arrays, without importing torch."""
         wanted = _plain(indices)
         if wanted and isinstance(wanted[0], bool):
             raise UsageError("Give the images' indices, not a mask.")
@@ -126,7 +140,7 @@ class Cache:
         joined = np.concatenate(parts) if parts else np.empty((0, ROW_WIDTH), np.float32)
         edges = np.array([*accumulate(map(len, parts), initial=0)], np.int64)
         grid = self.encoder.grid(self.view(view, flips[0] if flips else None).size)
-        return Rows(grid, joined, edges).torch()
+        return Rows(grid, joined, edges)
 
     def _columns(self, view: str | None, flip: bool | None) -> tuple[memoryview, Array]:
         name = self.view(view, flip).name

@@ -1,6 +1,5 @@
 """Fitting anchors to a dataset's boxes: k-means on IoU, then a local search."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +16,9 @@ from yolo_encode.views import Size, View
 Shapes = NDArray[np.float32]
 """`[2, M]` widths and heights in input pixels."""
 
-DEFAULT_COUNTS = {8: 3, 16: 3, 32: 3}
 _SAMPLE = 20_000  # the mean IoU of this many boxes is within about 0.001 of the whole's
-_STARTS = 8
+_FEW = 5000
+_RESTARTS = 24
 _BLOCK = 1 << 14
 
 
@@ -32,14 +31,14 @@ def box_shapes(data: BoxColumns, settings: Settings, size: Size | None = None) -
     """The boxes that an encoder would take. With several sizes, images take them in turn."""
     sizes = [size] if size else settings.sizes
     kept = np.flatnonzero(is_kept(data.kinds, settings))
-    image = np.arange(len(data)).repeat(np.diff(data.offsets))[kept]
+    image = data.image[kept]
     parts = []
     for turn, own_size in enumerate(sizes):
         own = image % len(sizes) == turn
         xyxy = data.xyxy.take(kept[own], axis=0)
         boxes = to_input(xyxy, kept[own], image[own], data.sizes, View(*own_size), settings.resize)
         parts.append(np.stack([boxes.w, boxes.h])[:, (boxes.w >= 1) & (boxes.h >= 1)])
-    return np.hstack(parts, dtype=np.float32)
+    return np.ascontiguousarray(np.hstack(parts), np.float32)
 
 
 def measure(shapes: Shapes, anchors: Anchors) -> Fit:
@@ -53,29 +52,36 @@ def measure(shapes: Shapes, anchors: Anchors) -> Fit:
     return Fit(iou / shapes.shape[1], fitting / shapes.shape[1])
 
 
-def fit_anchors(
-    shapes: Shapes, counts: Mapping[int, int] = DEFAULT_COUNTS, seed: int = 0
-) -> Anchors:
-    """Anchors of high mean best IoU, `counts[stride]` for each stride, to 0.1 px."""
+def fit_anchors(shapes: Shapes, model: Anchors, seed: int = 0) -> Anchors:
+    """Anchors of high mean best IoU, to 0.1 px, as many at each stride as `model` has."""
+    counts = {stride: len(level) for stride, level in model.items()}
     rng, wanted = np.random.default_rng(seed), sum(counts.values())
-    sample = shapes[:, rng.choice(shapes.shape[1], min(shapes.shape[1], _SAMPLE), replace=False)]
-    distinct = np.unique(sample.round(1), axis=1)
+    boxes = shapes.shape[1]
+    sample = shapes.take(rng.choice(boxes, min(boxes, _SAMPLE), replace=False), axis=1)
+    distinct = _distinct(sample)
     if distinct.shape[1] < wanted:  # the sample may have missed rare shapes
-        distinct = np.unique(shapes.round(1), axis=1)
+        distinct = _distinct(shapes)
         sample = np.hstack([sample, distinct[:, :_SAMPLE]])
     if distinct.shape[1] < wanted:
         raise InputError(
             f"{wanted} anchors cannot be fitted to {distinct.shape[1]} distinct box sizes. "
             "Give --anchors a preset or a list."
         )
-    # Several starts on a few boxes find the right valley, and all of the sample finds its floor.
-    few = sample[:, -_SAMPLE // 5 :]
-    starts = [
-        _refine(few, _k_means(few, _spread(distinct, wanted, rng)), 0.01) for _ in range(_STARTS)
-    ]
-    best = max(starts, key=lambda anchors: float(_iou(sample, anchors).max(axis=0).mean()))
+    # Restarts on a few boxes find the right valley, and the whole sample finds its floor.
+    few = np.ascontiguousarray(sample[:, -_FEW:])
+    best, best_score = distinct.T[:0], 0.0
+    for restart in range(_RESTARTS):
+        kept = rng.permutation(best)[: max(wanted - 1 - restart % 3, 0)]
+        anchors = _refine(few, _k_means(few, _complete(kept, distinct, wanted, rng)), 0.02)
+        if (score := float(_iou(sample, anchors).max(axis=0).mean())) > best_score:
+            best, best_score = anchors, score
     pairs = _refine(sample, best, 0.002).tolist()
     return deal([(round(w, 1), round(h, 1)) for w, h in pairs], counts)
+
+
+def _distinct(shapes: Shapes) -> Shapes:
+    pairs = np.unique(shapes[0].round(1) + 1j * shapes[1].round(1))  # far faster than `axis=`
+    return np.stack([pairs.real, pairs.imag])
 
 
 def _iou(shapes: Shapes, anchors: Shapes) -> Shapes:
@@ -84,20 +90,19 @@ def _iou(shapes: Shapes, anchors: Shapes) -> Shapes:
     return iou
 
 
-def _spread(distinct: Shapes, wanted: int, rng: np.random.Generator) -> Shapes:
-    """k-means++: each new anchor is likelier where those so far fit badly."""
-    chosen, distance = [], np.ones(distinct.shape[1])
-    for _ in range(wanted):
-        chosen.append(pick := rng.choice(len(distance), p=distance / distance.sum()))
-        far = (1 - _iou(distinct, distinct[:, [pick]].T)[0]) ** 2 + 1e-12
-        distance = np.minimum(distance, far)
-        distance[pick] = 0
-    return distinct[:, chosen].T
+def _complete(anchors: Shapes, distinct: Shapes, wanted: int, rng: np.random.Generator) -> Shapes:
+    """Add anchors as k-means++ does: likelier where those so far fit badly."""
+    while len(anchors) < wanted:
+        misfit = 1.000001 - _iou(distinct, anchors).max(axis=0, initial=0).astype(float).clip(0, 1)
+        anchors = np.vstack(
+            [anchors, distinct[:, rng.choice(len(misfit), p=misfit / misfit.sum())]]
+        )
+    return anchors
 
 
 def _k_means(shapes: Shapes, anchors: Shapes) -> Shapes:
     logs = np.log(shapes)
-    for _ in range(15):
+    for _ in range(8):
         nearest = _iou(shapes, anchors).argmax(axis=0)
         members = np.bincount(nearest, minlength=len(anchors))[:, None]
         sums = np.stack([np.bincount(nearest, side, len(anchors)) for side in logs], axis=1)
@@ -111,7 +116,7 @@ def _refine(shapes: Shapes, anchors: Shapes, finest: float) -> Shapes:
     k-means stops short of this, as a cluster's mean is not the shape that overlaps it most.
     """
     moves = np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1)], np.float32)
-    anchors, iou, step = anchors.copy(), _iou(shapes, anchors), 8 * finest
+    anchors, iou, step = anchors.copy(), _iou(shapes, anchors), 4 * finest
     while step >= finest:
         gained = 0.0
         for index in range(len(anchors)):

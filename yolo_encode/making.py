@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from yolo_encode import limits
+from yolo_encode.anchors import DEFAULT_ANCHORS, parse_anchors
 from yolo_encode.annotations import Annotations
 from yolo_encode.devices import Device
 from yolo_encode.encoders.encoder import Encoder
@@ -38,7 +39,8 @@ def make_store(
     data = read(sources, settings, finder, progress)
     used = settings
     if settings.anchors == "auto":
-        used = replace(settings, anchors=fit_anchors(box_shapes(data, settings)))
+        fitted = fit_anchors(box_shapes(data, settings), parse_anchors(DEFAULT_ANCHORS))
+        used = replace(settings, anchors=fitted)
     job = Job(data, Encoder(len(data.classes), used), device, settings.dense)
     _refuse_huge_chunks(job)
     digests = [source.digest for source in sources]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from yolo_encode import limits
-from yolo_encode.anchors import Anchors, AnchorsOption, parse_anchors
+from yolo_encode.anchors import DEFAULT_ANCHORS, Anchors, AnchorsOption, parse_anchors
 from yolo_encode.errors import UsageError
 from yolo_encode.grid import Grid
 from yolo_encode.text import clean_name, quote, read_text, some
@@ -27,7 +27,7 @@ CHOICES = {
 }
 """The values of each option that has a fixed set. The first is the default."""
 
-_DEFAULTS: dict[str, Any] = {"size": 416, "stride": 32, "anchors": "yolov3"}
+_DEFAULTS: dict[str, Any] = {"size": 416, "stride": 32, "anchors": DEFAULT_ANCHORS}
 _DEFAULTS |= {name: values[0] for name, values in CHOICES.items()}
 
 # The options that have a meaning with only one encoder or format.
@@ -94,13 +94,16 @@ class Settings:
         flips = (False, True) if self.flip else (False,)
         return [View(*size, flip) for size in self.sizes for flip in flips]
 
+    def describe(self) -> str:
+        rules = f"assign {self.assign}, collisions {self.collisions}"
+        details = rules if self.assign else f"stride {self.stride}"
+        return f"{self.encoder} encoder, {details}, {self.resize}"
+
     def grid(self, size: Size, classes: int) -> Grid:
         if self.stride is not None:
             return Grid(*size, (self.stride,), None, classes)
         # Fitted anchors come in the same numbers as the default ones.
-        anchors = (
-            self.anchors if isinstance(self.anchors, dict) else parse_anchors(_DEFAULTS["anchors"])
-        )
+        anchors = self.anchors if isinstance(self.anchors, dict) else parse_anchors(DEFAULT_ANCHORS)
         return Grid(*size, tuple(anchors), tuple(map(tuple, anchors.values())), classes)
 
 

@@ -1,12 +1,16 @@
 """Users' text on its way in (names, list files) and out (messages)."""
 
 import json
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
 from yolo_encode import limits
 from yolo_encode.errors import InputError
+
+# Controls, line separators, direction overrides, and what UTF-8 or XML cannot hold.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 def clean_name(name: str) -> str:
@@ -25,9 +29,7 @@ def read_text(path: Path) -> str:
 
 def printable(text: str) -> str:
     """Spell out the characters that would steer a terminal or break a line."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def quote(value: object, most: int = 80) -> str:

@@ -5,7 +5,7 @@ import os
 import click
 
 from yolo_encode import __version__
-from yolo_encode.cli import build, store
+from yolo_encode.cli import build, inspect, store
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -14,7 +14,7 @@ def cli() -> None:
     """Encode Pascal VOC or COCO annotations as YOLO training targets in a Zarr store."""
 
 
-for command in (build.voc, build.coco, store.info, store.verify):
+for command in (build.voc, build.coco, store.info, store.verify, *inspect.COMMANDS):
     cli.add_command(command)
 
 

@@ -12,7 +12,7 @@ def account(manifest: Manifest) -> Iterator[str]:
     summary, boxes = manifest.summary, manifest.summary.boxes
     yield (
         f"  {count(summary.images, 'image')}, {count(len(manifest.classes), 'class')}, "
-        f"{manifest.settings.encoder} encoder, encoded on {summary.device}"
+        f"{manifest.settings.describe()}, encoded on {summary.device}"
     )
     yield (
         f"  {count(boxes.read, 'box')} read: {boxes.kept:,} kept, {boxes.difficult:,} difficult, "

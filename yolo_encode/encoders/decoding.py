@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
 from yolo_encode.arrays import Array, device_of, namespace
 from yolo_encode.encoders.rows import IGNORED, Rows
@@ -34,8 +33,10 @@ def row_boxes(rows: Rows) -> tuple[Boxes, Array]:
     return slot_boxes(rows.grid, rows.image[owned], rows.label[owned], slot, values), slot
 
 
-def distinct(boxes: Boxes) -> NDArray[np.int64]:
-    """One place for each box, where a rule wrote it into several slots. On NumPy, by image."""
+def distinct(boxes: Boxes, rule: str | None) -> Boxes:
+    """Each box once, where the rule wrote it into several slots. On NumPy; ordered by image."""
+    if rule in (None, "best"):
+        return boxes
     group = np.zeros(len(boxes.cx), np.int64)
     order = np.arange(len(group))
     keys = (boxes.image, boxes.label, boxes.cx, boxes.cy, np.log(boxes.w), np.log(boxes.h))
@@ -46,7 +47,7 @@ def distinct(boxes: Boxes) -> NDArray[np.int64]:
         order = order[np.lexsort((key[order], group))]
         starts |= np.diff(key[order], prepend=-np.inf) > tolerance
         group = starts.cumsum()
-    return order[starts]
+    return boxes.take(order[starts])
 
 
 def flattened(grid: Grid, tensors: Mapping[int, Array], channels: int) -> list[Array]:

@@ -29,6 +29,10 @@ class Fate(IntEnum):
     LEFT_OUT = 4  # difficult or crowd
 
 
+def is_lost(fate: Array) -> Array:
+    return (fate == Fate.COLLIDED) | (fate == Fate.UNMATCHED)
+
+
 class Encoder:
     """Encodes batches of boxes as a store would, for augmentations that no cache can hold.
 

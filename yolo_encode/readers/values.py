@@ -18,7 +18,10 @@ def number(value: Any) -> float:
     except (TypeError, OverflowError):
         return math.nan
     except ValueError:
-        text = "".join(value.split()).replace("\N{MINUS SIGN}", "-")
+        text = value.strip().replace("\N{MINUS SIGN}", "-")
+    text = re.sub(r"(?<=\d)\s(?=\d{3}\b)", "", text)  # a space between thousands
+    if re.fullmatch(r"[-+]?\d+(\.\d*)?", text):
+        return float(text)
     if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
         raise BadFile(
             f"the number {quote(text)} is ambiguous: "

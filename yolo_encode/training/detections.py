@@ -67,9 +67,7 @@ def decode_targets(
         targets = cache.sparse(indices, frames.views[0].name, flip=[v.flip for v in frames.views])
     rows = (targets if isinstance(targets, Rows) else rows_of(frames.grid, targets)).numpy()
     frames.check(rows.grid, len(rows))
-    boxes = row_boxes(rows)[0]
-    if cache.settings.assign in ("all", "ratio"):
-        boxes = boxes.take(distinct(boxes))
+    boxes = distinct(row_boxes(rows)[0], cache.settings.assign)
     edges = np.searchsorted(boxes.image, np.arange(1, len(rows)))
     columns = (corners(boxes), boxes.label, np.ones(len(boxes.label), np.float32))
     parts = zip(*(np.split(column, edges) for column in columns), strict=True)

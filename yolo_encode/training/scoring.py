@@ -27,8 +27,7 @@ def evaluate(cache: Cache, detections: Mapping[int, Detections]) -> Score:
     """
     data = cache.boxes
     ignored = ~is_kept(data.kinds, cache.settings) | (data.kinds == Kind.CROWD)
-    image = np.arange(len(data)).repeat(np.diff(data.offsets))
-    truth = _entries(image, data.xyxy, data.labels, "iscrowd", ignored)
+    truth = _entries(data.image, data.xyxy, data.labels, "iscrowd", ignored)
     found = [
         entry
         for index, own in detections.items()

@@ -1,0 +1,181 @@
+"""One image as the network sees it, with its stored targets drawn on top."""
+
+import colorsys
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageDraw
+from PIL.ImageFont import FreeTypeFont
+
+from yolo_encode.annotations import Kind
+from yolo_encode.cache import Cache
+from yolo_encode.encoders.decoding import distinct, row_boxes
+from yolo_encode.encoders.encoder import Fate, is_lost
+from yolo_encode.encoders.rows import IGNORED, Rows
+from yolo_encode.encoders.tables import tables
+from yolo_encode.errors import InputError
+from yolo_encode.geometry import corners, to_input
+from yolo_encode.images import ImageFinder
+from yolo_encode.pictures import network_input
+from yolo_encode.text import printable
+from yolo_encode.views import View
+
+Colour = tuple[int, int, int]
+Rectangle = tuple[float, float, float, float]
+LOST, DROPPED, CELL, IGNORED_CELL = (230, 25, 40), (255, 255, 255), (255, 214, 0), (90, 90, 90)
+INK = (20, 24, 28)
+
+
+class Mark(NamedTuple):
+    box: Rectangle
+    style: str  # encoded, lost or dropped
+    colour: Colour
+    text: str
+
+
+@dataclass(frozen=True)
+class Panel:
+    picture: Image.Image
+    title: str
+    counts: str
+    problem: str | None  # why the canvas is blank
+
+
+def class_colour(label: int) -> Colour:
+    """From green to violet, which leaves red for lost boxes and yellow for cells."""
+    red, green, blue = colorsys.hsv_to_rgb(0.27 + label * 0.618 % 1 * 0.53, 0.52, 1)
+    return round(255 * red), round(255 * green), round(255 * blue)
+
+
+@dataclass(frozen=True)
+class Painter:
+    cache: Cache
+    view: View
+    stride: int | None  # None: the cells of every stride, on the coarsest grid
+    finder: ImageFinder
+    font: FreeTypeFont
+    scale: float
+
+    def panel(self, index: int) -> Panel:
+        picture, problem = self._background(index)
+        rows = self.cache.rows([index], self.view.name)
+        pen = ImageDraw.Draw(picture, "RGBA")
+        self._cells(pen, rows)
+        left_out = self._not_encoded(index)
+        marks = [*self._decoded(rows), *sorted(left_out, key=lambda mark: mark.style == "lost")]
+        for mark in marks:
+            outline(pen, mark)
+        self._labels(pen, marks[::-1], picture.size)
+
+        lost = sum(mark.style == "lost" for mark in left_out)
+        first, last = self.cache.boxes.offsets[index : index + 2]
+        counts = [(last - first - len(left_out), "encoded"), (lost, "lost")]
+        counts += [(len(left_out) - lost, "dropped")]
+        words = ", ".join(f"{number} {what}" for number, what in counts if number) or "no boxes"
+        own_id, file_name = self.cache.ids[index], self.cache.file_names[index]
+        named = own_id if file_name.startswith(f"{own_id}.") else f"id {own_id}  {file_name}"
+        return Panel(picture, printable(f"#{index}  {named}"), words, problem)
+
+    def _background(self, index: int) -> tuple[Image.Image, str | None]:
+        width, height = self.cache.boxes.sizes[index].tolist()
+        frame = (width, height), self.view, self.cache.settings.resize
+        path = self.cache.store.image_path(self.finder, index)
+        try:
+            picture, problem = network_input(path, *frame), None if path else "image not found"
+        except InputError as error:
+            picture, problem = network_input(None, *frame), str(error)
+        size = [max(round(side * self.scale), 1) for side in picture.size]
+        return picture.resize(size, Image.Resampling.BILINEAR), problem
+
+    def _cells(self, pen: ImageDraw.ImageDraw, rows: Rows) -> None:
+        step = (self.stride or rows.grid.strides[-1]) * self.scale
+        width, height = (side * self.scale for side in self.view.size)
+        for colour, shift in (((0, 0, 0, 48), 0), ((255, 255, 255, 48), 1)):  # seen on any ground
+            for x in np.arange(step, width - 1, step).round() + shift:
+                pen.line((x, 0, x, height), colour)
+            for y in np.arange(step, height - 1, step).round() + shift:
+                pen.line((0, y, width, y), colour)
+        slots = tables(rows.grid, None).slots
+        columns = [column[rows.slot] for column in (slots.stride, slots.col, slots.row)]
+        # Owned slots come last, and so decide a cell that also has an ignored one.
+        found = sorted(zip(rows.label != IGNORED, *columns, strict=True))
+        for (stride, col, row), owned in {cell[1:]: cell[0] for cell in found}.items():
+            if self.stride in (None, stride):
+                box = [round(n * stride * self.scale) for n in (col, row, col + 1, row + 1)]
+                colour3 = CELL if owned else IGNORED_CELL
+                pen.rectangle(box, (*colour3, 56), (*colour3, 210))
+
+    def _decoded(self, rows: Rows) -> list[Mark]:
+        boxes, slot = row_boxes(rows)
+        if self.stride:
+            boxes = boxes.take(tables(rows.grid, None).slots.stride[slot] == self.stride)
+        boxes = distinct(boxes, self.cache.settings.assign)
+        return [
+            Mark(tuple(box), "encoded", class_colour(label), self._name(label))
+            for box, label in zip(
+                (corners(boxes) * self.scale).tolist(), boxes.label.tolist(), strict=True
+            )
+        ]
+
+    def _not_encoded(self, index: int) -> list[Mark]:
+        data = self.cache.boxes
+        own = np.arange(*data.offsets[index : index + 2])
+        fates = self.cache.fates(self.view.name)
+        own = own[fates[own] != Fate.ENCODED]
+        frame = data.sizes[[index]], self.view, self.cache.settings.resize
+        placed = corners(to_input(data.xyxy[own], own, 0 * own, *frame)) * self.scale
+        marks = []
+        for at, box in zip(own, placed.tolist(), strict=True):
+            name = self._name(data.labels[at])
+            if is_lost(fates[at]):
+                marks.append(Mark(tuple(box), "lost", LOST, f"lost: {name}"))
+            else:
+                why = "tiny" if fates[at] == Fate.TINY else Kind(data.kinds[at]).name.lower()
+                marks.append(Mark(tuple(box), "dropped", DROPPED, f"{why}: {name}"))
+        return marks
+
+    def _name(self, label: int) -> str:
+        name = printable(self.cache.classes[label])[:32]
+        # The font may lack a script's letters, and the number still tells the classes apart.
+        return name if name.isascii() else f"{label} {name}"
+
+    def _labels(self, pen: ImageDraw.ImageDraw, marks: list[Mark], size: tuple[int, int]) -> None:
+        """Each label at its box's first free corner. One with no room is left out."""
+        height = self.font.size + 4
+        # No label may hide another, or a small box that was lost.
+        taken = [m.box for m in marks if m.style == "lost" and m.box[3] - m.box[1] < 3 * height]
+        for mark in marks:
+            x1, y1, x2, y2 = mark.box
+            width = self.font.getlength(mark.text) + 6
+            inside = [(x1, y1)] * (y2 - y1 > 3 * height)
+            for x, y in [(x1, y1 - height), *inside, (x1, y2), (x2, y1), (x1 - width, y1)]:
+                x, y = max(min(x, size[0] - width), 0), max(min(y, size[1] - height), 0)
+                label = (x, y, x + width, y + height)
+                if not any(_overlap(label, other) for other in taken):
+                    taken.append(label)
+                    pen.rectangle(label, (*mark.colour, 225))
+                    ink = "white" if mark.style == "lost" else INK
+                    pen.text((x + 3, y + 1), mark.text, ink, self.font)
+                    break
+
+
+def _overlap(a: Rectangle, b: Rectangle) -> bool:
+    return min(a[2], b[2]) - max(a[0], b[0]) > 0.5 and min(a[3], b[3]) - max(a[1], b[1]) > 0.5
+
+
+def outline(pen: ImageDraw.ImageDraw, mark: Mark) -> None:
+    """The styles differ in shape as well as in colour: solid, crossed out, and dashed."""
+    x1, y1, x2, y2 = mark.box
+    pen.rectangle((x1 - 1, y1 - 1, x2 + 1, y2 + 1), outline=(*INK, 200), width=4)
+    if mark.style == "dropped":
+        for start, end in pairwise(np.array([(x1, y1), (x2, y1), (x2, y2), (x1, y2), (x1, y1)])):
+            points = np.linspace(start, end, int(np.abs(end - start).max() // 10) * 2 + 2)
+            for dash in points.reshape(-1, 4).tolist():
+                pen.line(dash, mark.colour, 2)
+        return
+    pen.rectangle(mark.box, outline=mark.colour, width=2)
+    if mark.style == "lost":
+        pen.line((x1, y1, x2, y2), mark.colour, 2)
+        pen.line((x1, y2, x2, y1), mark.colour, 2)
