@@ -1,0 +1,98 @@
+"""Stores in a bucket of a local S3 server that these tests start."""
+
+import logging
+import pickle
+
+import pytest
+
+import yolo_encode as ye
+from tests.helpers import SAMPLE, build, flip_byte, refusal, run_json, tree
+from yolo_encode.store.remote import Remote
+
+fsspec = pytest.importorskip("fsspec")
+pytest.importorskip("s3fs")
+server = pytest.importorskip("moto.server")
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning")
+TABLE = "rows/64x64/table/c/0/0"
+
+
+@pytest.fixture(scope="module")
+def s3():
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    running = server.ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    running.start()
+    endpoint = f"http://127.0.0.1:{running.get_host_and_port()[1]}"
+    options = {"endpoint_url": endpoint, "key": "made-up", "secret": "made-up"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        patch.setitem(fsspec.config.conf, "s3", options)
+        filesystem = fsspec.filesystem("s3", use_listings_cache=False)
+        filesystem.mkdir("bucket")
+        yield filesystem
+    running.stop()
+
+
+@pytest.fixture
+def url(s3, out, tmp_path, monkeypatch):
+    monkeypatch.setenv("YOLO_ENCODE_CACHE", str(tmp_path / "fetched"))
+    build(SAMPLE / "coco/val.json", out, size=64, flip=True, encoder="v1")
+    address = f"s3://bucket/{tmp_path.name}.zarr"
+    s3.pipe({f"{address}/{name}": content for name, content in tree(out).items()})
+    return address
+
+
+def test_open_info_verify_and_like(url, out, tmp_path):
+    assert ye.open(url).sparse(range(12)).table.equal(ye.open(out).sparse(range(12)).table)
+    assert run_json("info", url) == run_json("info", out)
+    assert run_json("verify", url, "--images", SAMPLE / "images")["images_checked"] == 12
+    result = run_json("voc", SAMPLE / "voc", "-o", tmp_path / "like", "--like", url)
+    assert list(result["views"]) == ["64x64"]
+    assert "no yolo-encode store" in refusal("info", f"{url}/gone")
+    assert "Copy it" in refusal("voc", SAMPLE / "voc", "-o", url, code=2)
+
+
+def test_rows_are_fetched_once_and_workers_stay_local(url, tmp_path, monkeypatch):
+    opened, real = [], Remote.open
+    monkeypatch.setattr(Remote, "open", lambda self, name: opened.append(name) or real(self, name))
+    for _ in range(2):
+        dataset = ye.Dataset(ye.open(url, views="64x64"), images=SAMPLE / "images")
+    assert opened.count(TABLE) == 1
+    assert not any("flip" in name or "targets" in name for name in opened)
+
+    flip_byte(next((tmp_path / "fetched").glob(f"*/{TABLE}")))
+    dataset = ye.Dataset(ye.open(url), images=SAMPLE / "images")
+    assert opened.count(TABLE) == 2
+
+    monkeypatch.delattr(Remote, "_connected")
+    assert pickle.loads(pickle.dumps(dataset))[3, "64x64-flip"].rows.table.any()
+
+
+@pytest.mark.parametrize("copied", ["only the root", "all but the rows", "only the rows"])
+def test_a_half_copied_store_is_refused(s3, url, out, copied):
+    # The new store's files have the same names and sizes as the old one's.
+    build(
+        SAMPLE / "coco/val.json", out, size=64, flip=True, encoder="v1", classes="tree,house,ball"
+    )
+    files = tree(out)
+    names = {"only the root": ["zarr.json"], "only the rows": [TABLE]}.get(
+        copied, files.keys() - {TABLE}
+    )
+    s3.pipe({f"{url}/{name}": files[name] for name in names})
+    with pytest.raises(ye.StoreError, match="damaged"):
+        ye.open(url)
+    assert run_json("verify", url, code=1)["damage"]
+    s3.pipe({f"{url}/{name}": content for name, content in files.items()})
+    assert ye.open(url).classes[0] == "tree"
+
+
+def test_a_missing_shard_is_refused(s3, url):
+    s3.rm_file(f"{url}/targets/64x64/stride32/c/0/0/0")
+    with pytest.raises(ye.StoreError, match="stride32/c/0/0/0 is missing"):
+        ye.open(url)
+
+
+def test_messages_hide_secrets_in_a_url():
+    message = refusal("info", "nosuchscheme://me:hunter2@localhost/store?token=hunter2")
+    assert "nosuchscheme://localhost/store" in message
+    assert "hunter2" not in message

@@ -1,0 +1,141 @@
+"""The Dataset and the batch sampler."""
+
+import multiprocessing
+import pickle
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader
+
+import yolo_encode as ye
+from tests.helpers import REPO, SAMPLE, annotation, build, coco_file, image, write_image
+
+
+@pytest.mark.parametrize("resize", ["stretch", "letterbox"])
+@pytest.mark.parametrize("view", ["160x96", "160x96-flip"])
+@pytest.mark.parametrize(
+    ("suffix", "scale", "orientation"), [("png", 1, 1), ("jpg", 1, 6), ("jpg", 9, 8)]
+)
+def test_pixels_and_targets_line_up(tmp_path, out, resize, view, suffix, scale, orientation):
+    picture = Image.new("RGB", (100 * scale, 81 * scale))
+    picture.paste("white", [side * scale for side in (10, 20, 50, 60)])
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    stored = picture.rotate({1: 0, 6: 90, 8: -90}[orientation], expand=True)
+    stored.save(tmp_path / f"a.{suffix}", exif=exif, quality=95)
+    source = coco_file(tmp_path / "a.json", images=[image(file_name=f"a.{suffix}", height=81)])
+    build(source, out, size="160x96", flip=True, resize=resize, encoder="v1")
+
+    sample = ye.Dataset(out)[0, view]
+    assert (sample.image.shape, sample.image.dtype) == ((3, 96, 160), torch.uint8)
+    cell, _, tx, ty, ln_w, ln_h, _ = sample.rows.table[0].tolist()
+    ys, xs = np.nonzero(sample.image[0].numpy() > 127)
+    centre = [(cell % 5 + tx) * 32, (cell // 5 + ty) * 32]
+    assert [xs.mean() + 0.5, ys.mean() + 0.5] == pytest.approx(centre, abs=0.5)
+    assert [np.ptp(xs) + 1, np.ptp(ys) + 1] == pytest.approx(np.exp([ln_w, ln_h]), abs=1)
+
+
+@pytest.mark.parametrize(("mode", "white"), [("L", 255), ("I;16", 65535), ("LA", (255, 255))])
+def test_grey_images(tmp_path, out, mode, white):
+    picture = Image.new(mode, (100, 80), white)
+    picture.paste(Image.new(mode, (50, 80), (51, 255) if mode == "LA" else white // 5))
+    picture.save(tmp_path / "a.png")
+    build(coco_file(tmp_path / "a.json", images=[image(file_name="a.png")]), out, size=32)
+    assert ye.Dataset(out)[0].image[:, 5, [2, 30]].tolist() == [[51, 255]] * 3
+
+
+def test_wrong_or_missing_images_are_errors(tmp_path, out):
+    build(coco_file(tmp_path / "a.json"), out)
+    with pytest.raises(ye.InputError, match=r"'a.jpg'.*images="):
+        ye.Dataset(out)
+    write_image(tmp_path / "other/a.jpg", (100, 80), orientation=6)
+    with pytest.raises(ye.InputError, match=r"is 80x100, but its annotation says 100x80.*EXIF"):
+        ye.Dataset(out, images=tmp_path / "other")[0]
+    (tmp_path / "a.jpg").write_text("no picture")
+    with pytest.raises(ye.InputError, match="cannot be read"):
+        ye.Dataset(out)[0]
+
+
+def test_each_source_has_its_own_images(tmp_path, out):
+    for colour in ("red", "blue"):
+        write_image(tmp_path / f"{colour}/a.jpg", (100, 80), colour=colour)
+    sources = [coco_file(tmp_path / f"{name}.json") for name in "ab"]
+    ye.build("coco", sources, out, images=[tmp_path / "red", tmp_path / "blue"], device="cpu")
+    assert [sample.image[:, 0, 0].argmax() for sample in ye.Dataset(out)] == [0, 2]
+
+
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+def test_workers_under_each_start_method(views_store, method):
+    dataset = ye.Dataset(views_store)
+    sampler = ye.BatchSampler(dataset, 10)
+    options = {
+        "num_workers": 2,
+        "multiprocessing_context": method,
+        "pin_memory": torch.cuda.is_available(),
+    }
+    device, seen = "cuda" if torch.cuda.is_available() else "cpu", []
+    for batch in DataLoader(dataset, batch_sampler=sampler, collate_fn=ye.collate, **options):
+        flips = [name.endswith("-flip") for name in batch.views]
+        expected = dataset.cache.dense(batch.indices, batch.views[0], device, flip=flips)
+        assert all(tensor.equal(expected[s]) for s, tensor in batch.to(device).dense().items())
+        assert batch.images[-1].equal(dataset[batch.indices[-1], batch.views[-1]].image)
+        seen += batch.indices
+    assert sorted(seen) == list(range(48))
+
+
+def test_a_workers_memory_grows_with_neither_the_dataset_nor_the_epoch(tmp_path, out):
+    write_image(tmp_path / "a.jpg", (100, 80))
+    boxes, images = (
+        [make(**{key: i}) for i in range(50_000)]
+        for make, key in [(annotation, "image_id"), (image, "id")]
+    )
+    build(coco_file(tmp_path / "a.json", boxes, images), out, size=32, dense=False)
+    sent = pickle.dumps(ye.Dataset(out))
+    pickle.loads(sent)[0]  # imports and tables
+    tracemalloc.start()
+    worker = pickle.loads(sent)
+    for index in range(0, 50_000, 50):
+        worker[index]
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert len(sent) + held < 150_000  # one pointer for each image would be 400,000
+
+
+@pytest.mark.parametrize(("drop_last", "lengths"), [(False, [4, 4, 2]), (True, [4, 4])])
+def test_ranks_stay_in_step(views_store, drop_last, lengths):
+    cache = ye.open(views_store)
+    samplers = [
+        ye.BatchSampler(cache, 4, rank=r, world_size=5, drop_last=drop_last) for r in range(5)
+    ]
+    ranks = [list(sampler) for sampler in samplers]
+    assert all([len(batch) for batch in rank] == lengths for rank in ranks)
+    assert len(samplers[0]) == len(lengths)
+    for step in zip(*ranks, strict=True):
+        assert len({cache.view(name).size for batch in step for _, name in batch}) == 1
+    taken = {index for rank in ranks for batch in rank for index, _ in batch}
+    assert len(taken) == (40 if drop_last else 48)
+
+
+def test_the_sampler_is_seeded_and_changes_with_the_epoch(views_store):
+    cache = ye.open(views_store)
+    sampler = ye.BatchSampler(cache, 4, seed=1)
+    first = list(sampler)
+    assert first == list(ye.BatchSampler(cache, 4, seed=1)) != list(ye.BatchSampler(cache, 4))
+    assert {name for batch in first for _, name in batch} == set(cache.views)
+    assert any(len({name for _, name in batch}) == 2 for batch in first)
+    sampler.set_epoch(1)
+    assert list(sampler) != first
+    with pytest.raises(ye.UsageError, match="rank"):
+        ye.BatchSampler(cache, 4, world_size=2)
+
+
+@pytest.mark.parametrize("encoder", ["anchor", "v1"])
+def test_the_example_learns(out, encoder):
+    build(SAMPLE / "voc", out, size=128, flip=True, encoder=encoder)
+    command = [sys.executable, REPO / "examples/train.py", out, out, "--steps", "120"]
+    assert float(subprocess.check_output(command, text=True).split()[-1]) > 0.3
