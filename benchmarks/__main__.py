@@ -1,0 +1,33 @@
+"""Print the table of docs/speed.md, or the parts of it that are named."""
+
+import shutil
+from pathlib import Path
+
+import click
+
+from benchmarks.measuring import row
+
+
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1)
+@click.option("--folder", default=".bench", type=Path, help="For about 20 GB of generated files.")
+def main(names: tuple[str, ...], folder: Path) -> None:
+    from benchmarks import building, gpu, reading, scale, workspace
+
+    parts = [
+        *(building.coco, building.voc, building.rules, building.commands, building.shapes),
+        *(reading.reading, reading.loader, scale.scale, gpu.gpu),
+    ]
+    by_name = {part.__name__: part for part in parts}
+    if unknown := set(names) - by_name.keys():
+        raise click.UsageError(f"There is no part {unknown.pop()}, only {', '.join(by_name)}.")
+    space = workspace.Workspace(folder)
+    row("Work", "Ours", "Beside", "Ratio", "Target")
+    row(*["---"] * 5)
+    for name in names or by_name:
+        by_name[name](space)
+    shutil.rmtree(space.scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""The obvious way: a NumPy loop over boxes that fills dense arrays."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import tensorstore
+import torch
+from numpy.typing import NDArray
+
+from yolo_encode import Cache
+
+Scene = tuple[NDArray[np.float64], NDArray[np.int32]]
+
+
+def scene(cache: Cache, index: int) -> Scene:
+    """An image's plain boxes in input pixels, and their labels."""
+    data = cache.boxes
+    own = slice(*data.offsets[index : index + 2])
+    plain = data.kinds[own] == 0
+    scaled = data.xyxy[own] * np.tile(cache.view().size, 2) / np.tile(data.sizes[index], 2)
+    return scaled[plain], data.labels[own][plain]
+
+
+def per_box_loop(cache: Cache, one: Scene) -> list[NDArray[np.float32]]:
+    """The anchor encoder with `all` and `last`, for one image."""
+    levels = cache.encoder.grid().levels
+    targets = [np.zeros(level.shape, np.float32) for level in levels]
+    anchors = [np.array(level) for level in cache.anchors.values()]
+    for (x1, y1, x2, y2), label in zip(*one, strict=True):
+        cx, cy, w, h = (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
+        if w < 1 or h < 1:
+            continue
+        for level, target, shapes in zip(levels, targets, anchors, strict=True):
+            shared = np.minimum(shapes[:, 0], w) * np.minimum(shapes[:, 1], h)
+            iou = shared / (w * h + shapes[:, 0] * shapes[:, 1] - shared)
+            x, y = cx / level.stride, cy / level.stride
+            for k, (aw, ah) in enumerate(shapes):
+                slot = target[int(y), int(x), k]
+                slot[:5] = iou[k], x - int(x), y - int(y), np.log(w / aw), np.log(h / ah)
+                slot[5:] = 0
+                slot[5 + label] = 1
+    return targets
+
+
+def stacked(targets: Sequence[list[NDArray[np.float32]]]) -> list[torch.Tensor]:
+    return [
+        torch.stack([torch.from_numpy(x) for x in level]) for level in zip(*targets, strict=True)
+    ]
+
+
+def loop_and_stack(cache: Cache, scenes: Sequence[Scene]) -> list[torch.Tensor]:
+    return stacked([per_box_loop(cache, one) for one in scenes])
+
+
+def tensorstore_seconds(cache: Cache, folder: Path, images: int) -> float:
+    """The time to encode the first images with the loop and write them as dense Zarr."""
+    codecs = [{"name": "bytes"}, {"name": "zstd", "configuration": {"level": 1}}]
+    arrays = [
+        tensorstore.open(
+            {
+                "driver": "zarr3",
+                "kvstore": f"file://{folder.resolve()}/{level.stride}/",
+                "context": {"file_io_sync": False},  # we do not sync either
+                "metadata": {"codecs": codecs},
+            },
+            create=True,
+            delete_existing=True,
+            dtype="float32",
+            shape=(images, *level.shape),
+            chunk_layout=tensorstore.ChunkLayout(chunk_shape=(1, *level.shape)),
+        ).result()
+        for level in cache.encoder.grid().levels
+    ]
+    scenes, started = [scene(cache, index) for index in range(images)], time.perf_counter()
+    for first in range(0, images, 8):  # a few images at a time keep every core busy
+        writes = [
+            array[index].write(target, can_reference_source_data_indefinitely=True)
+            for index in range(first, min(first + 8, images))
+            for array, target in zip(arrays, per_box_loop(cache, scenes[index]), strict=True)
+        ]
+        for write in writes:
+            write.result()
+    return time.perf_counter() - started

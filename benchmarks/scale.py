@@ -1,0 +1,45 @@
+"""Ten times COCO."""
+
+import multiprocessing
+from functools import partial
+from multiprocessing.connection import Connection
+
+import psutil
+
+import yolo_encode
+from benchmarks import data
+from benchmarks.measuring import memory, peak_bytes, row, within
+from benchmarks.workspace import Workspace
+
+
+def _read_everything(cache: yolo_encode.Cache, pipe: Connection) -> None:
+    for start in range(0, len(cache), 256):
+        cache.rows(range(start, min(start + 256, len(cache))))
+    pipe.send(None)
+    pipe.recv()  # stay until measured
+
+
+def scale(space: Workspace) -> None:
+    write = partial(data.write_coco, images=1_200_000, boxes=10 * data.COCO_BOXES)
+    source = space.made("coco10.json", write)
+    within("Ten times COCO", space.build_seconds(source, runs=3), "the COCO build", space.build, 12)
+    memory("Ten times COCO, peak memory", peak_bytes(space.command(source), space.scratch), 4)
+
+    cache, context = yolo_encode.open(space.scratch), multiprocessing.get_context("spawn")
+    pipes = [context.Pipe() for _ in range(8)]
+    readers = [context.Process(target=_read_everything, args=(cache, end)) for _, end in pipes]
+    for reader in readers:
+        reader.start()
+    for pipe, _ in pipes:
+        pipe.recv()
+    # Proportional set size divides each shared page among the processes that map it.
+    maps = [m for reader in readers for m in psutil.Process(reader.pid).memory_maps()]
+    resident = sum(m.pss for m in maps if "/table/" in m.path)
+    for (pipe, _), reader in zip(pipes, readers, strict=True):
+        pipe.send(None)
+        reader.join()
+    size = cache.store.array("rows/640x640/table").nbytes
+    cells = f"{resident / 1e9:.2f} GB", f"the rows' file: {size / 1e9:.2f} GB"
+    row(
+        "Eight readers of all its rows, together", *cells, f"{resident / size:.2f} copies", "1 copy"
+    )
