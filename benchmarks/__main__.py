@@ -1,10 +1,12 @@
 """Print the table of docs/speed.md, or the parts of it that are named."""
 
+import compileall
 import shutil
 from pathlib import Path
 
 import click
 
+import yolo_encode
 from benchmarks.measuring import row
 
 
@@ -21,6 +23,8 @@ def main(names: tuple[str, ...], folder: Path) -> None:
     by_name = {part.__name__: part for part in parts}
     if unknown := set(names) - by_name.keys():
         raise click.UsageError(f"There is no part {unknown.pop()}, only {', '.join(by_name)}.")
+    # pip compiled the peers, and an editable install may be kept from writing its bytecode.
+    compileall.compile_dir(Path(yolo_encode.__file__).parent, quiet=1)
     space = workspace.Workspace(folder)
     row("Work", "Ours", "Beside", "Ratio", "Target")
     row(*["---"] * 5)

@@ -155,7 +155,7 @@ def test_ctrl_c_and_a_killed_parent(tmp_path, out, stage, interrupt):
     source, marker = voc_folder(tmp_path / "voc", *range(1001)), tmp_path / "marker"
     handler = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
     options = {"before": handler + stalled(stage, marker), "start_new_session": True}
-    process = start("voc", source, "-o", out, "--device", "cpu", **options)
+    process = start("voc", source, "-o", out, "--device", "cpu", "--flip", **options)
     wait_for(marker, process)
     if interrupt:
         os.killpg(process.pid, signal.SIGINT)

@@ -87,10 +87,10 @@ def test_a_store_equals_the_plain_loop(out, options, monkeypatch):
 
 
 def test_bytes_depend_on_neither_batches_nor_cores(tmp_path, monkeypatch):
-    build(SAMPLE / "voc", tmp_path / "a", collisions="match")
+    build(SAMPLE / "voc", tmp_path / "a", collisions="match", flip=True)
     monkeypatch.setattr(targets, "CPU_PAIRS", 20)
     monkeypatch.setattr(parallel, "cores", lambda: 1)
-    build(SAMPLE / "voc", tmp_path / "b", collisions="match")
+    build(SAMPLE / "voc", tmp_path / "b", collisions="match", flip=True)
     assert tree(tmp_path / "a") == tree(tmp_path / "b")
 
 

@@ -92,8 +92,9 @@ def _names(xml_name: str, file_name: str) -> Iterator[str]:
             yield last  # the usual case, at the first try
         yield from (xml_name[:-4] + suffix for suffix in suffixes)
     if last:
-        yield from (file_name, last)
-        yield from (last + suffix for suffix in suffixes)
+        yield from dict.fromkeys([file_name, last])
+        if not last.lower().endswith(IMAGE_SUFFIXES):
+            yield from (last + suffix for suffix in suffixes)
 
 
 @contextmanager

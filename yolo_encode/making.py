@@ -1,9 +1,10 @@
 """The work of a build: read, encode each view, write, and put in place."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
-from itertools import islice
+from importlib import import_module
 from pathlib import Path
 
 from yolo_encode import limits
@@ -14,17 +15,20 @@ from yolo_encode.encoders.encoder import Encoder
 from yolo_encode.errors import InputError
 from yolo_encode.fitting import box_shapes, fit_anchors
 from yolo_encode.images import ImageFinder
-from yolo_encode.parallel import Progress
+from yolo_encode.parallel import Item, Progress, cores, in_processes, in_threads
 from yolo_encode.readers import read
 from yolo_encode.settings import Settings
 from yolo_encode.sources import Source
 from yolo_encode.store.key import ENCODER_VERSION, store_key
 from yolo_encode.store.manifest import Manifest, Origin
 from yolo_encode.store.publishing import staged
-from yolo_encode.store.writing import StoreWriter
+from yolo_encode.store.writing import Writer, Written
 from yolo_encode.summary import Summary, ViewCounts, first_few
 from yolo_encode.targets import Job
 from yolo_encode.text import count
+from yolo_encode.views import View
+
+_GPU_THREADS = 8  # they spend their time writing; each holds a batch on the GPU
 
 
 def make_store(
@@ -36,7 +40,9 @@ def make_store(
     device: Device,
     progress: Progress,
 ) -> Manifest:
-    data = read(sources, settings, finder, progress)
+    data = read(sources, settings, finder, _importing_meanwhile(progress))
+    from yolo_encode.store.metadata import write_metadata
+
     used = settings
     if settings.anchors == "auto":
         fitted = fit_anchors(box_shapes(data, settings), parse_anchors(DEFAULT_ANCHORS))
@@ -45,7 +51,7 @@ def make_store(
     _refuse_huge_chunks(job)
     digests = [source.digest for source in sources]
 
-    with staged(store) as folder, StoreWriter(folder) as writer:
+    with staged(store) as folder, Writer(folder) as writer:
         writer.annotations(data)
         views = _write_views(writer, job, progress)
         _refuse_empty_views(data, views)
@@ -64,22 +70,40 @@ def make_store(
             lookups=len(data.lookups),
             origins=origins,
         )
-        return writer.finish(manifest)
+        return write_metadata(writer, manifest)
 
 
-def _write_views(writer: StoreWriter, job: Job, progress: Progress) -> dict[str, ViewCounts]:
-    """One stream of batches for all views, so that encoding never waits between them."""
-    spans = {view: job.spans(view) for view in job.encoder.settings.views}
-    work = [(view, *span) for view, own in spans.items() for span in own]
-    with closing(job.batches(work)) as batches:
-        stream = iter(progress(batches, len(work), "Encoding"))
-        counts = {
-            view.name: writer.view(
-                view.name, job.encoder.grid(view.size), len(job.data), islice(stream, len(own))
-            )
-            for view, own in spans.items()
-        }
-        next(stream, None)  # lets a progress bar end
+def _importing_meanwhile(progress: Progress) -> Progress:
+    """zarr takes 0.1 s to import, which this process can spend while its workers parse."""
+
+    def importing(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
+        for item in progress(items, total, label):
+            import_module("yolo_encode.store.metadata")
+            yield item
+
+    return importing
+
+
+def _write_views(writer: Writer, job: Job, progress: Progress) -> dict[str, ViewCounts]:
+    """One view spreads its batches over the cores. Several views are spread themselves."""
+    views, gpu = job.encoder.settings.views, job.device.wait()
+
+    def write(view: View) -> tuple[ViewCounts, Written]:
+        spans = job.spans(view)
+        threads = -(-(min(cores(), _GPU_THREADS) if gpu else cores()) // len(views))
+        with Writer(writer.folder) as own, closing(job.batches(view, spans, threads)) as batches:
+            shown = progress(batches, len(spans), "Encoding") if len(views) == 1 else batches
+            counts = own.view(view.name, job.encoder.grid(view.size), len(job.data), shown)
+        return counts, own.written
+
+    # Processes do not wait for each other's GIL, but CUDA does not survive a fork.
+    results = in_threads(write, views, _GPU_THREADS) if gpu else in_processes(write, views)
+    counts = {}
+    with closing(results):
+        shown = progress(results, len(views), "Encoding") if len(views) > 1 else results
+        for view, (own_counts, written) in zip(views, shown, strict=True):
+            counts[view.name] = own_counts
+            writer.written.add(written)
     return counts
 
 

@@ -1,5 +1,6 @@
 """Ordered maps over the cores that this process may use."""
 
+import gc
 import os
 import signal
 import sys
@@ -15,7 +16,10 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MOST_WORKERS = 16  # beyond this, the one thread that collects results is the limit
+
+# The state of a worker process.
 _work: Callable[[Any], Any]
+_busy = _interrupted = False
 
 
 class Progress(Protocol):
@@ -33,11 +37,18 @@ def cores() -> int:
     return min(allowed or 1, _MOST_WORKERS)
 
 
+def _keep_freed_memory() -> None:
+    """Each piece of work allocates a few MB. Freeing one large block teaches glibc's malloc to
+    keep that much, where it would return it to the system and fault it in again every time."""
+    bytes(30 << 20)
+
+
 def in_threads(
-    work: Callable[[Item], Result], items: Sequence[Item], most: int = _MOST_WORKERS
+    work: Callable[[Item], Result], items: Sequence[Item], most: int | None = None
 ) -> Generator[Result]:
     """For work that releases the GIL. Only a few results wait at a time, which bounds memory."""
-    workers = min(cores(), most, len(items))
+    _keep_freed_memory()
+    workers = min(cores(), most or len(items), len(items))
     if workers < 2:
         yield from map(work, items)
     else:
@@ -45,7 +56,7 @@ def in_threads(
 
 
 def in_processes(work: Callable[[Item], Result], items: Sequence[Item]) -> Generator[Result]:
-    """For the parsers, which hold the GIL. `work` and what it refers to are never pickled.
+    """For work that holds the GIL. `work` and what it refers to are never pickled.
 
     Workers are forked. Spawning would run the caller's script again, so where forking is unsafe
     or not allowed, this process does the work.
@@ -53,6 +64,7 @@ def in_processes(work: Callable[[Item], Result], items: Sequence[Item]) -> Gener
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
+    _keep_freed_memory()
     workers = min(cores(), len(items))
     if workers < 2 or sys.platform != "linux" or multiprocessing.current_process().daemon:
         yield from map(work, items)
@@ -61,7 +73,7 @@ def in_processes(work: Callable[[Item], Result], items: Sequence[Item]) -> Gener
     try:
         yield from _in_order(pool, _call, items, ahead=len(items))
     except BrokenExecutor:
-        raise Error("A parsing process was killed, perhaps for lack of memory.") from None
+        raise Error("A worker process was killed, perhaps for lack of memory.") from None
 
 
 def _in_order(
@@ -80,12 +92,10 @@ def _in_order(
 
 
 def _start(work: Callable[[Any], Any]) -> None:
-    import gc
-
     global _work
     _work = work
-    gc.disable()  # parsing makes millions of objects and no cycles
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    gc.disable()  # parsing makes millions of objects, and a worker does not live long
+    signal.signal(signal.SIGINT, _interrupt)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 
@@ -98,5 +108,20 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
+def _interrupt(*_: object) -> None:
+    """Ctrl-C ends this task and all later ones. Dying in mid-send would hang the pool."""
+    global _interrupted
+    _interrupted = True
+    if _busy:
+        raise KeyboardInterrupt
+
+
 def _call(item: Any) -> Any:
-    return _work(item)
+    global _busy
+    try:
+        _busy = True
+        if _interrupted:
+            raise KeyboardInterrupt
+        return _work(item)
+    finally:
+        _busy = False

@@ -52,13 +52,13 @@ class Job:
         images = len(offsets) - 1
         return list(pairwise(sorted({*range(0, images, _MOST_IMAGES), *cuts, images})))
 
-    def batches(self, work: Sequence[tuple[View, int, int]]) -> Generator[Batch]:
-        def encoded(item: tuple[View, int, int]) -> Batch:
-            return self.device.run(lambda gpu: self._encode(*item, gpu))
+    def batches(
+        self, view: View, spans: Sequence[tuple[int, int]], threads: int | None = None
+    ) -> Generator[Batch]:
+        def encoded(span: tuple[int, int]) -> Batch:
+            return self.device.run(lambda gpu: self._encode(view, *span, gpu))
 
-        return (
-            in_threads(encoded, work, most=2) if self.device.wait() else in_threads(encoded, work)
-        )
+        return in_threads(encoded, spans, threads)
 
     def _encode(self, view: View, start: int, stop: int, gpu: Any) -> Batch:
         data, settings = self.data, self.encoder.settings

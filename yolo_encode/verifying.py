@@ -76,7 +76,7 @@ def _wrong_rows(store: Store, view: View) -> list[str]:
         store.array(f"rows/{view.name}/{x}") for x in ("offsets", "table", "fate")
     )
     spans, boxes = job.spans(view), job.data.offsets
-    with closing(job.batches([(view, *span) for span in spans])) as batches:
+    with closing(job.batches(view, spans)) as batches:
         for (start, stop), (fresh, fresh_fate, _) in zip(spans, batches, strict=True):
             stored = table[offsets[start] : offsets[stop]]
             same = (

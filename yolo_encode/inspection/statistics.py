@@ -127,7 +127,7 @@ def compare_settings(cache: Cache, view: View) -> Comparison:
 
 def _fates(job: Job, view: View) -> ViewCounts | None:
     try:
-        work = [(view, *span) for span in job.spans(view)]
+        spans = job.spans(view)
     except UsageError:  # this encoder's strides do not fit this size
         return None
-    return count_fates(np.concatenate([batch.fate for batch in job.batches(work)]))
+    return count_fates(np.concatenate([batch.fate for batch in job.batches(view, spans)]))

@@ -8,7 +8,10 @@ ATTRIBUTE = "yolo_encode"
 ROOT = "zarr.json"
 LISTING = "build/zarr.json"
 LISTING_ATTRIBUTE = "yolo_encode_files"
-IMAGES_A_SHARD = 1024
+
+
+def shard_capacity(images: int) -> int:
+    return min(images, 1024)
 
 
 class Column(NamedTuple):
