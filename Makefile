@@ -9,7 +9,7 @@ endif
 VOC_TRAIN ?= train
 VOC_VAL ?= val
 ENCODERS ?= anchor v1
-OUT ?= cache
+CACHE_DIR ?= cache
 PYTHON ?= python3
 
 BIN := .venv/bin
@@ -25,9 +25,9 @@ COCO_JOBS := $(ENCODERS:%=coco-%)
 cache: $(if $(VOC),$(VOC_JOBS)) $(if $(COCO_TRAIN),$(COCO_JOBS))
 
 # $(call store,format,split,arguments)
-store = $(ENCODE) $(1) -o "$(OUT)/$@-$(2).zarr" $(3) $(OPTIONS) $(CHECKING)
+store = $(ENCODE) $(1) -o "$(CACHE_DIR)/$@-$(2).zarr" $(3) $(OPTIONS) $(CHECKING)
 train = $(call store,$(1),train,$(2) --encoder $* $(TRAIN_OPTIONS) $(if $(filter v1,$*),$(V1_OPTIONS),$(ANCHOR_OPTIONS)))
-val = $(call store,$(1),val,$(2) --like "$(OUT)/$@-train.zarr" $(VAL_OPTIONS))
+val = $(call store,$(1),val,$(2) --like "$(CACHE_DIR)/$@-train.zarr" $(VAL_OPTIONS))
 
 $(VOC_JOBS): voc-%: .venv/installed
 	$(call train,voc,$(VOC) $(VOC_TRAIN:%=--split %))

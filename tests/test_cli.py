@@ -5,6 +5,7 @@ import resource
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import yolo_encode
@@ -192,6 +193,20 @@ def test_limits_on_classes_and_chunks(tmp_path, out):
     command = ["coco", coco_file(source, categories=many), "-o", out, "--size", 640]
     assert "--no-dense" in refusal(*command)
     assert run_json(*command, "--no-dense")["status"] == "built"
+
+
+def test_the_limit_on_an_images_boxes(out, monkeypatch):
+    monkeypatch.setattr(limits, "BOXES_AN_IMAGE", 3)
+    assert "limit of 3 boxes" in refusal(*COCO, "-o", out)
+
+
+def test_python_values_are_stored_like_the_command_lines(out):
+    options = {"encoder": "v1", "stride": np.int64(16), "flip": 1, "size": np.int64(64)}
+    yolo_encode.build("voc", VOC[1], out, device="cpu", **options)
+    arguments = "--encoder v1 --stride 16 --flip --size 64 --check"
+    assert run_json(*VOC, "-o", out, *arguments.split())["status"] == "up-to-date"
+    with pytest.raises(yolo_encode.UsageError, match="no option sizes"):
+        yolo_encode.build("voc", VOC[1], out, sizes=[64])
 
 
 def test_no_command_but_a_gpu_build_imports_torch(tmp_path, out):

@@ -49,7 +49,7 @@ SAME = {
     "flat polygon": varied(bbox=None, segmentation=[10, 20, 50, 20, 50, 60]),
     "compressed RLE": varied(bbox=None, segmentation=RLE),
     "plain RLE": varied(bbox=[], segmentation=RUNS),
-    "padded name": varied().replace('"ch', '" ch'),
+    "padded name": varied().replace('"ch', '"\\ufeff ch').replace('2t"', '2t\\u0000"'),
 }
 
 

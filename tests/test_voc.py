@@ -187,6 +187,7 @@ BAD_FILES = {
     "undeclared": (PLAIN.encode("cp1252"), "Save it as UTF-8"),
     "cvat": ("<annotations><version>1.1</version></annotations>", "CVAT"),
     "labelme": ("<annotation><imagesize/></annotation>", "LabelMe"),
+    "wrapped": (voc_xml(f"<items>{voc_object()}</items>"), "directly under"),
     "other": ("<project/>", "another tool"),
     "deep": ("<annotation>" * 300, "limit of 256"),
     "flag": (voc_xml(voc_object(more="<difficult>maybe</difficult>")), "'maybe'"),

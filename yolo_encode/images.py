@@ -109,8 +109,11 @@ def _opened(path: str) -> Iterator[Image]:
 
 
 def _upright_size(image: Image) -> Size:
+    from PIL import Image
+
+    exif = Image.Image.getexif(image)  # PNG's own method would decode all of the pixels
     # Pillow turns a TIFF's size by itself. Orientations 5 to 8 are the quarter turns.
-    turned = image.format != "TIFF" and image.getexif().get(_ORIENTATION) in (5, 6, 7, 8)
+    turned = image.format != "TIFF" and exif.get(_ORIENTATION) in (5, 6, 7, 8)
     return (image.height, image.width) if turned else image.size
 
 

@@ -8,6 +8,7 @@ JSON_BYTES = 64 << 30
 XML_BYTES = 32 << 20
 LIST_BYTES = 256 << 20
 IMAGE_SIDE = 1_000_000
+BOXES_AN_IMAGE = 1_000_000  # an image is encoded in one batch
 INPUT_SIDE = 8192
 VIEWS = 128
 ANCHORS = 64

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import index
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
@@ -135,8 +136,10 @@ def resolve(source_format: str, options: Options, like: Settings | None = None) 
         merged["anchors"] = "auto" if auto else parse_anchors(merged["anchors"])
     if "classes" in merged:
         merged["classes"] = parse_classes(merged["classes"])
-    if "ignore_iou" in merged:
-        merged["ignore_iou"] = float(merged["ignore_iou"])
+    # Plain types, so that `flip=1` or a NumPy number is stored and hashed like the usual value.
+    flags = ["flip", "dense", "keep_difficult", "keep_crowd", "strict", "skip_bad"]
+    types: dict[str, Any] = {"stride": index, "ignore_iou": float} | dict.fromkeys(flags, bool)
+    merged |= {name: plain(merged[name]) for name, plain in types.items() if name in merged}
     # Only a list's name is kept: its folder would tie the store to one machine.
     splits = tuple(Path(split).name for split in as_list(merged.pop("split", None)))
     sizes = parse_sizes(merged.pop("size"))

@@ -11,10 +11,11 @@ from yolo_encode.errors import InputError
 
 # Controls, line separators, direction overrides, and what UTF-8 or XML cannot hold.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_PADDING = re.compile(r"\A[\s\0\u200b\ufeff]+|(?<![\s\0\u200b\ufeff])[\s\0\u200b\ufeff]+\Z")
 
 
 def clean_name(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip())
+    return unicodedata.normalize("NFC", _PADDING.sub("", name))
 
 
 def read_text(path: Path) -> str:

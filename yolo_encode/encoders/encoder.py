@@ -74,12 +74,12 @@ class Encoder:
             raise UsageError("Give at least one image, and one label for each of its boxes.")
         xyxy, label = _joined(boxes, (0, 4)), _joined(labels, (0,))
         device = device_of(xyxy)
-        # On the host NumPy is several times faster than torch for arrays this small.
-        gpu = None if device is None or device.type == "cpu" else device
+        # NumPy is several times faster than torch's CPU here, and not all devices have float64.
+        gpu = device if device is not None and device.type == "cuda" else None
         xyxy, label = (_on(gpu, column) for column in (xyxy, label))
         image = on_device(groups(np.cumsum([0, *counts]), len(xyxy)), gpu)
         rows = self.encode(grid, _checked(xyxy, label, image, grid), len(counts))[0]
-        return rows if device is None else rows.torch()
+        return rows if device is None else rows.to(device)
 
     def encode(self, grid: Grid, boxes: Boxes, images: int) -> tuple[Rows, Array]:
         """The rows of boxes that lie inside the input, and each box's `Fate` as uint8 `[M]`."""
@@ -137,8 +137,8 @@ def _on(gpu: Any, column: Array) -> Array:
     """The column in float64 on that GPU, or as a NumPy array for None."""
     if isinstance(column, np.ndarray):
         return on_device(column.astype(np.float64), gpu)
-    column = column.detach().double()
-    return to_numpy(column) if gpu is None else column.to(gpu)
+    column = column.detach().to(gpu or "cpu").double()
+    return to_numpy(column) if gpu is None else column
 
 
 def _checked(xyxy: Array, label: Array, image: Array, grid: Grid) -> Boxes:

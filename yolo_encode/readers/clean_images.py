@@ -48,6 +48,9 @@ def clean_images(source: Parsed, number: int, finder: ImageFinder) -> CleanImage
             bad.setdefault(image, NO_SIZE)
     for image in np.flatnonzero((sizes > limits.IMAGE_SIDE).any(axis=1)).tolist():
         bad.setdefault(image, f"its size is over the limit of {limits.IMAGE_SIDE:,} px")
+    boxes = np.bincount(source.image + 1)[1:]
+    for image in np.flatnonzero(boxes > limits.BOXES_AN_IMAGE).tolist():
+        bad.setdefault(image, f"it is over the limit of {limits.BOXES_AN_IMAGE:,} boxes")
 
     usable = np.ones(len(sizes), bool)
     usable[list(bad)] = False

@@ -89,12 +89,13 @@ def map_pieces(
 
 
 def _cut_after(file: JsonFile, start: int) -> list[int]:
-    """The place of a comma before an object with an `image_id`, if one is near."""
+    """The place of a comma before what looks like an annotation, if one is near."""
     # Latin-1 keeps one character for each byte.
     text = file.read(start, start + min(_SEARCH_BYTES, PIECE_BYTES)).decode("latin-1")
     for match in islice(_BETWEEN_OBJECTS.finditer(text), 64):
         with suppress(ValueError, RecursionError):
-            if "image_id" in json.JSONDecoder().raw_decode(text, match.end())[0]:
+            keys = json.JSONDecoder().raw_decode(text, match.end())[0].keys()
+            if {"image_id", "category_id"} <= keys:
                 return [start + match.start(1)]
     return []
 

@@ -151,6 +151,8 @@ def _parse_file(
             elements += child
         elif tag == "imagesize":
             raise BadFile(_not_voc("MIT LabelMe's XML"))
+    if not elements and any(_PLAIN[inner.tag] == "bndbox" for inner in root.iter()):
+        raise BadFile("its <bndbox> is not in an <object> directly under <annotation>")
     objects: list[_Object] = []
     for element in elements:
         try:

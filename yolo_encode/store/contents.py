@@ -39,7 +39,7 @@ class Location(Protocol):
 
 def beside(store: Path, purpose: str) -> Path:
     """A hidden path next to the store, and so on the same file system."""
-    return store.with_name(f".{store.name}.{purpose}")
+    return store.with_name(f".{store.name}.yolo-encode-{purpose}")
 
 
 class Folder:
@@ -134,13 +134,16 @@ def _checked(location: Location, name: str, digest: str) -> bytes:
 
 def with_contents(location: Location, use: Callable[[Contents], Result]) -> Result:
     """Call `use` on one version of the store, starting again if a build replaces it meanwhile."""
+    failed_with: list[bytes | None] = []
     while True:
         root = read_file(location, ROOT)
         try:
             result = use(_contents(location, root))
         except (Damaged, NoStore):
-            if read_file(location, ROOT) == root:
+            # Once proves nothing: it may have been the instant between two renames.
+            if root in failed_with and read_file(location, ROOT) == root:
                 raise
+            failed_with = [root]
         else:
             if read_file(location, ROOT) == root:
                 return result

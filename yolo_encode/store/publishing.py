@@ -1,7 +1,7 @@
 """Putting a store in place, whole or not at all.
 
-A build works in `.NAME.new` while it holds `.NAME.lock`. Wherever it is killed, the store is the
-old one or the new one, and the next build clears up.
+A build works in a hidden folder beside the store while it holds a lock. Wherever it is killed, the
+store is the old one or the new one, and the next build clears up.
 """
 
 import ctypes
@@ -42,15 +42,22 @@ def locked(store: Path) -> Iterator[None]:
     store.parent.mkdir(parents=True, exist_ok=True)
     path = beside(store, "lock")
     while True:
-        with path.open("ab") as seen, FileLock(path):
+        with path.open("ab") as seen, FileLock(path, fallback_to_soft=False):
             # Each holder deletes the file, so a waiter may have locked one that is gone.
-            if os.fstat(seen.fileno()).st_nlink:
+            if _is_at(seen.fileno(), path):
                 try:
                     yield
                 finally:
                     with suppress(OSError):  # Windows does not delete an open file
                         path.unlink()
                 return
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False
 
 
 def has_leftovers(store: Path) -> bool:
