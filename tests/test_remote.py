@@ -6,7 +6,8 @@ import pickle
 import pytest
 
 import yolo_encode as ye
-from tests.helpers import SAMPLE, build, flip_byte, refusal, run_json, tree
+from tests.helpers import REPO, SAMPLE, build, flip_byte, refusal, run_json, tree
+from tests.test_docs import run_examples
 from yolo_encode.store.remote import Remote
 
 fsspec = pytest.importorskip("fsspec")
@@ -38,8 +39,20 @@ def url(s3, out, tmp_path, monkeypatch):
     monkeypatch.setenv("YOLO_ENCODE_CACHE", str(tmp_path / "fetched"))
     build(SAMPLE / "coco/val.json", out, size=64, flip=True, encoder="v1")
     address = f"s3://bucket/{tmp_path.name}.zarr"
-    s3.pipe({f"{address}/{name}": content for name, content in tree(out).items()})
+    upload(s3, out, address)
     return address
+
+
+def upload(s3, store, url):
+    s3.pipe({f"{url}/{name}": content for name, content in tree(store).items()})
+
+
+def test_the_docs_example(s3, url, out, tmp_path, monkeypatch):
+    build(SAMPLE / "coco/train.json", out)
+    upload(s3, out, "s3://bucket/train.zarr")
+    monkeypatch.chdir(tmp_path)
+    run_examples(REPO / "docs/object-storage.md")
+    assert list(tmp_path.glob("fetched/*/rows/416x416"))
 
 
 def test_open_info_verify_and_like(url, out, tmp_path):
@@ -82,7 +95,7 @@ def test_a_half_copied_store_is_refused(s3, url, out, copied):
     with pytest.raises(ye.StoreError, match="damaged"):
         ye.open(url)
     assert run_json("verify", url, code=1)["damage"]
-    s3.pipe({f"{url}/{name}": content for name, content in files.items()})
+    upload(s3, out, url)
     assert ye.open(url).classes[0] == "tree"
 
 
