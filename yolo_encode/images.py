@@ -65,8 +65,11 @@ class ImageFinder:
         if (source, inside) not in self._near:
             self._near[source, inside] = self._folders_near(source, inside)
         for name in _names(xml_name, file_name.replace("\\", "/")):
+            absolute = os.path.isabs(name)
             for folder in self._near[source, inside]:
-                if os.path.isfile(path := os.path.join(folder, name)):
+                path = name if absolute else f"{folder}{os.sep}{name}"
+                # Most tries miss, and `access` misses several times faster than `isfile`.
+                if "\0" not in path and os.access(path, os.F_OK) and os.path.isfile(path):
                     return path
         return None
 

@@ -28,7 +28,7 @@ from yolo_encode.targets import Job
 from yolo_encode.text import count
 from yolo_encode.views import View
 
-_GPU_THREADS = 8  # they spend their time writing; each holds a batch on the GPU
+_GPU_THREADS = 4  # they spend their time writing; each holds a batch on the GPU
 
 
 def make_store(

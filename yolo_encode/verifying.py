@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from yolo_encode.arrays import Array
 from yolo_encode.devices import Device
 from yolo_encode.encoders.encoder import Encoder
 from yolo_encode.images import ImagesOption, contradiction, header_size
@@ -82,13 +83,19 @@ def _wrong_rows(store: Store, view: View) -> list[str]:
             same = (
                 np.array_equal(offsets[start : stop + 1] - offsets[start], fresh.offsets)
                 and np.array_equal(fate[boxes[start] : boxes[stop]], fresh_fate)
-                and np.array_equal(stored[:, :2], fresh.table[:, :2])
-                # Another device's logarithm may differ by one float32 step.
-                and (np.abs(stored - fresh.table) <= np.spacing(np.abs(fresh.table))).all()
+                and _same_rows(stored, fresh.table)
             )
             if not same:
                 return [f"rows/{view.name} differs from its boxes, in images {start} to {stop - 1}"]
     return []
+
+
+def _same_rows(stored: Array, fresh: Array) -> bool:
+    """The same slots and labels. Another device's values may differ by one float32 step."""
+    return np.array_equal(stored, fresh) or (
+        np.array_equal(stored[:, :2], fresh[:, :2])
+        and bool((np.abs(stored - fresh) <= np.spacing(np.abs(fresh))).all())
+    )
 
 
 def _check_images(store: Store, images: ImagesOption, verdict: Verdict, progress: Progress) -> None:

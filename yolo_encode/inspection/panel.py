@@ -143,26 +143,22 @@ class Painter:
 
     def _labels(self, pen: ImageDraw.ImageDraw, marks: list[Mark], size: tuple[int, int]) -> None:
         """Each label at its box's first free corner. One with no room is left out."""
-        height = self.font.size + 4
-        # No label may hide another, or a small box that was lost.
-        taken = [m.box for m in marks if m.style == "lost" and m.box[3] - m.box[1] < 3 * height]
+        height, taken = round(self.font.size) + 4, np.zeros(size[::-1], bool)
+        for mark in marks:  # no label may hide a small box that was lost
+            x1, y1, x2, y2 = (max(round(side), 0) for side in mark.box)
+            taken[y1:y2, x1:x2] |= mark.style == "lost" and y2 - y1 < 3 * height
+        widths = {text: round(self.font.getlength(text)) + 6 for text in {m.text for m in marks}}
         for mark in marks:
-            x1, y1, x2, y2 = mark.box
-            width = self.font.getlength(mark.text) + 6
+            (x1, y1, x2, y2), width = map(round, mark.box), widths[mark.text]
             inside = [(x1, y1)] * (y2 - y1 > 3 * height)
             for x, y in [(x1, y1 - height), *inside, (x1, y2), (x2, y1), (x1 - width, y1)]:
                 x, y = max(min(x, size[0] - width), 0), max(min(y, size[1] - height), 0)
-                label = (x, y, x + width, y + height)
-                if not any(_overlap(label, other) for other in taken):
-                    taken.append(label)
-                    pen.rectangle(label, (*mark.colour, 225))
+                if not (room := taken[y : y + height, x : x + width]).any():
+                    room[:] = True
+                    pen.rectangle((x, y, x + width, y + height), (*mark.colour, 225))
                     ink = "white" if mark.style == "lost" else INK
                     pen.text((x + 3, y + 1), mark.text, ink, self.font)
                     break
-
-
-def _overlap(a: Rectangle, b: Rectangle) -> bool:
-    return min(a[2], b[2]) - max(a[0], b[0]) > 0.5 and min(a[3], b[3]) - max(a[1], b[1]) > 0.5
 
 
 def outline(pen: ImageDraw.ImageDraw, mark: Mark) -> None:

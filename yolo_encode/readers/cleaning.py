@@ -104,9 +104,9 @@ def _refuse_bad_files(
 ) -> None:
     bad = [finding for finding in findings if finding.kind == "skipped"]
     if bad and not (settings.skip_bad and any_usable):
-        advice = (
-            "Correct them, or leave them out with --skip-bad." if any_usable else "Correct them."
-        )
+        advice = "Correct them, or leave them out with --skip-bad."
+        if not any_usable:
+            advice = "Correct them: --skip-bad would leave no image."
         if any(finding.text.endswith(NO_SIZE) for finding in bad):
             advice += (
                 " To have missing sizes read from the images, give their folder with --images."
