@@ -65,9 +65,9 @@ def rules(space: Workspace) -> None:
         within(f"`{options}`", seconds, ONE_BUILD, space.build, 1.5)
     twenty = space.build_seconds(space.coco, *TWENTY_VIEWS, runs=3)
     within("Each further view, of 20", (twenty - space.build) / 19, ONE_BUILD, space.build, 0.5)
-    memory(
-        "20 views, peak memory", peak_bytes(space.command(space.coco, *TWENTY_VIEWS), space.scratch)
-    )
+    for views, flags in [(2, ("--flip",)), (20, TWENTY_VIEWS)]:
+        peak = peak_bytes(space.command(space.coco, *flags), space.scratch)
+        memory(f"{views} views, peak memory", peak)
 
 
 def commands(space: Workspace) -> None:

@@ -111,6 +111,8 @@ def main(
     train, val = ye.Dataset(train_store), ye.Dataset(val_store)
     if (val.cache.classes, val.cache.anchors) != (train.cache.classes, train.cache.anchors):
         raise click.UsageError(f"Build {val_store} with --like {train_store}.")
+    if not WIDTHS.keys() >= set(train.cache.encoder.grid().strides):
+        raise click.UsageError(f"This model has only the strides {list(WIDTHS)}.")
     model = Detector(train.cache).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
     started = time.perf_counter()

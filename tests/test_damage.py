@@ -47,7 +47,7 @@ def test_each_file_in_turn(command, out, harm):
         else:
             HARM[harm](out / name)
         assert name in " ".join(run_json("verify", out, code=1)["damage"])
-        read_by_us = name in ("zarr.json", "build/zarr.json", TABLE, "rows/32x32/offsets/c/0")
+        read_by_us = name in ("zarr.json", "meta/zarr.json", TABLE, "rows/32x32/offsets/c/0")
         if harm != "altered" or read_by_us:
             with pytest.raises(StoreError, match=f"{name}.*--force"):
                 yolo_encode.open(out)[0]

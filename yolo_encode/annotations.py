@@ -6,8 +6,8 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_encode.images import Lookup
 from yolo_encode.settings import Settings
-from yolo_encode.store.key import Lookup
 from yolo_encode.summary import BoxCounts, Finding
 
 

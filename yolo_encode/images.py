@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from yolo_encode.errors import InputError, UsageError
 from yolo_encode.settings import StrPath, as_list
@@ -35,7 +35,7 @@ def given_folders(images: ImagesOption, sources: int) -> list[list[Path]] | None
     return [[folders[index % len(folders)]] for index in range(sources)] if folders else None
 
 
-def usual_folders(source: Path) -> list[Path]:
+def _usual_folders(source: Path) -> list[Path]:
     """The folders near a source where datasets keep their images, most specific first."""
     source = Path(os.path.abspath(source))
     home = source if source.is_dir() else source.parent
@@ -52,12 +52,28 @@ def usual_folders(source: Path) -> list[Path]:
     return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
 
 
+class Lookup(NamedTuple):
+    """A size that the annotations lacked. It is None if no image gave it either."""
+
+    source: int
+    xml_path: str
+    file_name: str
+    size: Size | None
+
+
 class ImageFinder:
     """Looks for an image by its XML's name, then by its file name, then by that name's end."""
 
     def __init__(self, folders: list[list[Path]]) -> None:
         self.folders = folders
         self._near: dict[tuple[int, str], list[str]] = {}
+
+    @classmethod
+    def for_sources(cls, sources: Sequence[Path], images: ImagesOption) -> ImageFinder:
+        return cls(given_folders(images, len(sources)) or [*map(_usual_folders, sources)])
+
+    def look_up(self, source: int, xml: str, file_name: str) -> Lookup:
+        return Lookup(source, xml, file_name, header_size(self.find(source, xml, file_name)))
 
     def find(self, source: int, xml: str, file_name: str) -> str | None:
         """`xml` is the annotation's path inside a VOC source, and empty for COCO."""

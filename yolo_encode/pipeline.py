@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from yolo_encode.devices import Device
 from yolo_encode.errors import StoreError, UsageError
-from yolo_encode.images import ImageFinder, ImagesOption, given_folders, usual_folders
+from yolo_encode.images import ImageFinder, ImagesOption
 from yolo_encode.parallel import Progress, no_progress
 from yolo_encode.settings import Options, StrPath, as_list, resolve
 from yolo_encode.sources import open_sources
@@ -64,9 +64,8 @@ def build(
     chosen, output = Device("cpu" if check else device), Folder(store)
     publishing.check_replaceable(output)
     opened = open_sources(as_list(sources), as_list(options.get("split")), settings)
-    folders = given_folders(images, len(opened)) or [usual_folders(s.path) for s in opened]
-    finder = ImageFinder(folders)
-    origins = [Origin.of(s.path, own, output.path) for s, own in zip(opened, folders, strict=True)]
+    finder = ImageFinder.for_sources([source.path for source in opened], images)
+    origins = [Origin.of(s.path, finder.folders[n], output.path) for n, s in enumerate(opened)]
 
     manifest, changes = compare(output, settings, opened, finder)
     if check:

@@ -3,34 +3,23 @@
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from yolo_encode.annotations import BoxColumns, is_kept
 from yolo_encode.arrays import groups, on_device, to_numpy
 from yolo_encode.devices import Device
 from yolo_encode.encoders.encoder import Encoder, Fate
-from yolo_encode.encoders.rows import Rows
 from yolo_encode.geometry import to_input
 from yolo_encode.parallel import in_threads
-from yolo_encode.store.chunks import BLOCK_BYTES, Chunks, dense_chunks
-from yolo_encode.summary import ViewCounts
+from yolo_encode.store.chunks import BLOCK_BYTES, Batch, dense_chunks
 from yolo_encode.views import View
 
 # (Box, anchor) pairs in a batch: a CPU is fastest within its caches, and a GPU with few launches.
 CPU_PAIRS = 1 << 16
 GPU_PAIRS = 1 << 21
 _MOST_IMAGES = 1 << 13  # leaves a claim enough bits for its box
-
-
-class Batch(NamedTuple):
-    """A run of images in one view, on the host."""
-
-    rows: Rows
-    fate: NDArray[np.uint8]  # for every box, kept or not
-    chunks: Chunks | None
 
 
 @dataclass(frozen=True)
@@ -73,8 +62,3 @@ class Job:
         fate = np.full(own.stop - own.start, Fate.LEFT_OUT, np.uint8)
         fate[kept] = to_numpy(outcome)
         return Batch(rows.numpy(), fate, dense_chunks(rows) if self.dense else None)
-
-
-def count_fates(fate: NDArray[np.uint8]) -> ViewCounts:
-    encoded, tiny, collided, unmatched, _ = np.bincount(fate, minlength=len(Fate)).tolist()
-    return ViewCounts(encoded, tiny, collided + unmatched, unmatched)

@@ -16,6 +16,7 @@ from yolo_encode.errors import UsageError
 from yolo_encode.geometry import Boxes, shape_iou
 from yolo_encode.grid import Grid
 from yolo_encode.settings import Options, Settings, resolve
+from yolo_encode.summary import ViewCounts
 from yolo_encode.views import Size, parse_sizes
 
 
@@ -31,6 +32,11 @@ class Fate(IntEnum):
 
 def is_lost(fate: Array) -> Array:
     return (fate == Fate.COLLIDED) | (fate == Fate.UNMATCHED)
+
+
+def count_fates(fate: Array) -> ViewCounts:
+    encoded, tiny, collided, unmatched, _ = np.bincount(fate, minlength=len(Fate)).tolist()
+    return ViewCounts(encoded, tiny, collided + unmatched, unmatched)
 
 
 class Encoder:

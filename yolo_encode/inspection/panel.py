@@ -92,11 +92,11 @@ class Painter:
     def _cells(self, pen: ImageDraw.ImageDraw, rows: Rows) -> None:
         step = (self.stride or rows.grid.strides[-1]) * self.scale
         width, height = (side * self.scale for side in self.view.size)
-        for colour, shift in (((0, 0, 0, 48), 0), ((255, 255, 255, 48), 1)):  # seen on any ground
+        for line, shift in (((0, 0, 0, 48), 0), ((255, 255, 255, 48), 1)):  # seen on any ground
             for x in np.arange(step, width - 1, step).round() + shift:
-                pen.line((x, 0, x, height), colour)
+                pen.line((x, 0, x, height), line)
             for y in np.arange(step, height - 1, step).round() + shift:
-                pen.line((0, y, width, y), colour)
+                pen.line((0, y, width, y), line)
         slots = tables(rows.grid, None).slots
         columns = [column[rows.slot] for column in (slots.stride, slots.col, slots.row)]
         # Owned slots come last, and so decide a cell that also has an ignored one.
@@ -104,8 +104,8 @@ class Painter:
         for (stride, col, row), owned in {cell[1:]: cell[0] for cell in found}.items():
             if self.stride in (None, stride):
                 box = [round(n * stride * self.scale) for n in (col, row, col + 1, row + 1)]
-                colour3 = CELL if owned else IGNORED_CELL
-                pen.rectangle(box, (*colour3, 56), (*colour3, 210))
+                colour = CELL if owned else IGNORED_CELL
+                pen.rectangle(box, (*colour, 56), (*colour, 210))
 
     def _decoded(self, rows: Rows) -> list[Mark]:
         boxes, slot = row_boxes(rows)

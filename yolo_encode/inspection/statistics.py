@@ -10,12 +10,12 @@ from yolo_encode import limits
 from yolo_encode.annotations import is_kept
 from yolo_encode.cache import Cache
 from yolo_encode.devices import Device
-from yolo_encode.encoders.encoder import Encoder, Fate
+from yolo_encode.encoders.encoder import Encoder, Fate, count_fates
 from yolo_encode.encoders.rows import IGNORED
 from yolo_encode.errors import UsageError
 from yolo_encode.geometry import shape_iou, to_input
 from yolo_encode.summary import ViewCounts
-from yolo_encode.targets import Job, count_fates
+from yolo_encode.targets import Job
 from yolo_encode.views import View
 
 Counts = NDArray[np.int64]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Unpack, cast
 
 from yolo_encode.annotations import Annotations
-from yolo_encode.images import ImageFinder, ImagesOption, given_folders, usual_folders
+from yolo_encode.images import ImageFinder, ImagesOption
 from yolo_encode.parallel import Progress, no_progress
 from yolo_encode.readers.cleaning import clean
 from yolo_encode.readers.parsed import Parsed
@@ -61,5 +61,4 @@ def _read_paths(
 ) -> Annotations:
     settings = resolve(source_format, cast(Options, options))
     sources = open_sources(as_list(paths), as_list(options.get("split")), settings)
-    folders = given_folders(images, len(sources)) or [usual_folders(s.path) for s in sources]
-    return read(sources, settings, ImageFinder(folders))
+    return read(sources, settings, ImageFinder.for_sources([s.path for s in sources], images))

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_encode import limits
-from yolo_encode.images import ImageFinder
+from yolo_encode.images import ImageFinder, Lookup
 from yolo_encode.readers.parsed import Parsed
-from yolo_encode.store.key import Lookup, look_up
 from yolo_encode.summary import Finding
 from yolo_encode.text import quote
 
@@ -39,7 +38,7 @@ def clean_images(source: Parsed, number: int, finder: ImageFinder) -> CleanImage
     sizes = np.rint(source.sizes)
     lookups, measured = [], []
     for image in np.flatnonzero(~(sizes >= 1).all(axis=1)).tolist():
-        lookups.append(look_up(finder, number, source.xml_paths[image], source.file_names[image]))
+        lookups.append(finder.look_up(number, source.xml_paths[image], source.file_names[image]))
         if size := lookups[-1].size:
             sizes[image] = size
             text = "its size, {}x{}, was read from the image".format(*size)

@@ -36,6 +36,14 @@ class Chunks(NamedTuple):
     edges: NDArray[np.int64]
 
 
+class Batch(NamedTuple):
+    """A run of images in one view, on the host."""
+
+    rows: Rows
+    fate: NDArray[np.uint8]  # for every box, kept or not
+    chunks: Chunks | None
+
+
 def _run(size: Any) -> Any:
     """A whole run block as one word: its size, type 1, and the byte 0 to repeat."""
     return size << 3 | 2

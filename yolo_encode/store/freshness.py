@@ -6,7 +6,7 @@ from yolo_encode.images import ImageFinder
 from yolo_encode.settings import Settings
 from yolo_encode.sources import Source
 from yolo_encode.store.contents import Contents, Folder, with_contents
-from yolo_encode.store.key import ENCODER_VERSION, look_up, plain, store_key
+from yolo_encode.store.key import ENCODER_VERSION, plain, store_key
 from yolo_encode.store.manifest import Damaged, Manifest, NoStore
 from yolo_encode.text import count, quote
 
@@ -38,7 +38,7 @@ def _changes(
 
         # The same annotations lack the same sizes, so the old list says what to look at.
         lookups = Store(contents, views=[]).lookups()
-    now = [look_up(finder, *lookup[:3]) for lookup in lookups]
+    now = [finder.look_up(*lookup[:3]) for lookup in lookups]
     if store_key(settings, digests, now) == old.key:
         return []
 

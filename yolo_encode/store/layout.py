@@ -6,7 +6,7 @@ from typing import NamedTuple
 FORMAT = 1
 ATTRIBUTE = "yolo_encode"
 ROOT = "zarr.json"
-LISTING = "build/zarr.json"
+LISTING = "meta/zarr.json"
 LISTING_ATTRIBUTE = "yolo_encode_files"
 
 
@@ -26,8 +26,8 @@ STRINGS = {
     "images/id": "image",
     "images/file_name": "image",
     "images/xml_path": "image",
-    "build/findings": "finding",
-    "build/lookups": "lookup",
+    "meta/findings": "finding",
+    "meta/lookups": "lookup",
 }
 
 
@@ -77,7 +77,7 @@ _VIEW = r"\d+x\d+(-flip)?"
 _ARRAYS = "|".join(
     [*COLUMNS, f"rows/{_VIEW}/({'|'.join(VIEW_COLUMNS)})", rf"targets/{_VIEW}/stride\d+"]
 )
-_GROUPS = f"images|boxes|build|starts|(rows|targets)(/{_VIEW})?"
+_GROUPS = f"images|boxes|meta|starts|(rows|targets)(/{_VIEW})?"
 _OURS = re.compile(rf"zarr\.json|({_GROUPS}|{_ARRAYS})(/zarr\.json)?|({_ARRAYS})/c(/\d+)*")
 
 

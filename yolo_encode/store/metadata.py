@@ -29,7 +29,7 @@ def write_metadata(writer: Writer, manifest: Manifest) -> Manifest:
     for name in sorted(documents.keys() - {layout.ROOT, layout.LISTING}):
         copy_out(name)
     listing: Any = dict(sorted(writer.written.files.items()))
-    root.require_group("build").update_attributes({layout.LISTING_ATTRIBUTE: listing})
+    root.require_group("meta").update_attributes({layout.LISTING_ATTRIBUTE: listing})
     copy_out(layout.LISTING)
     manifest = replace(manifest, listing_digest=writer.written.files[layout.LISTING].digest)
     root.update_attributes({layout.ATTRIBUTE: manifest.attribute()})

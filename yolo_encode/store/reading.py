@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 
 from yolo_encode.annotations import BoxColumns
 from yolo_encode.errors import StoreError, UsageError
-from yolo_encode.images import ImageFinder, ImagesOption, given_folders
+from yolo_encode.images import ImageFinder, ImagesOption, Lookup, given_folders
 from yolo_encode.store import layout
 from yolo_encode.store.contents import Contents, Folder, Location, with_contents
-from yolo_encode.store.key import Lookup
 from yolo_encode.store.mapped import Mapped, Stamp, Strings
 from yolo_encode.store.records import from_lines
 from yolo_encode.summary import Finding
@@ -60,10 +59,10 @@ class Store:
         return BoxColumns(**{field: self.array(name) for field, name in layout.BOX_COLUMNS.items()})
 
     def findings(self) -> list[Finding]:
-        return from_lines(self.strings("build/findings")[:], Finding)
+        return from_lines(self.strings("meta/findings")[:], Finding)
 
     def lookups(self) -> list[Lookup]:
-        return from_lines(self.strings("build/lookups")[:], Lookup)
+        return from_lines(self.strings("meta/lookups")[:], Lookup)
 
     @cached_property
     def source_names(self) -> list[str]:

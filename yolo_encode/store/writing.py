@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128
 
 from yolo_encode.annotations import Annotations
+from yolo_encode.encoders.encoder import count_fates
 from yolo_encode.grid import Grid, Level
 from yolo_encode.store import layout
-from yolo_encode.store.chunks import Chunks, shard_index
+from yolo_encode.store.chunks import Batch, Chunks, shard_index
 from yolo_encode.store.contents import Entry
 from yolo_encode.store.records import to_lines
 from yolo_encode.summary import ViewCounts
-from yolo_encode.targets import Batch, count_fates
 
 
 @dataclass
@@ -54,8 +54,8 @@ class Writer(ExitStack):
             "images/id": data.ids,
             "images/file_name": data.file_names,
             "images/xml_path": data.xml_paths,
-            "build/findings": to_lines(data.findings),
-            "build/lookups": to_lines(data.lookups),
+            "meta/findings": to_lines(data.findings),
+            "meta/lookups": to_lines(data.lookups),
         }
         for name, values in strings.items():
             self._strings(name, values)
