@@ -40,6 +40,7 @@ def make_store(
     device: Device,
     progress: Progress,
 ) -> Manifest:
+    device.start()
     data = read(sources, settings, finder, _importing_meanwhile(progress))
     from yolo_encode.store.metadata import write_metadata
 

@@ -35,9 +35,7 @@ class BuildResult:
         """What `--json` prints."""
         described = dict.fromkeys(["key", "device", "images", "classes", "boxes", "views"])
         if manifest := self.manifest:
-            described |= {"key": manifest.key, "classes": manifest.classes} | plain(
-                manifest.summary
-            )
+            described.update(plain(manifest.summary), key=manifest.key, classes=manifest.classes)
         return {"status": self.status, **described, "changes": self.changes, "note": self.note}
 
 
@@ -82,7 +80,6 @@ def build(
             manifest, changes = compare(output, settings, opened, finder)
             if manifest and not changes and not force:  # another build did it while this waited
                 return BuildResult("up-to-date", manifest)
-            chosen.start()
             from yolo_encode.making import make_store
 
             manifest = make_store(output.path, opened, settings, finder, origins, chosen, progress)

@@ -27,8 +27,7 @@ class Mapped:
         self._entry = contents.files.get(self._name)
         self.checked = checked
         self._array: NDArray[Any] | None = None
-        if self._entry is None:
-            self._array = np.empty((0, *self._column.tail), self._dtype)
+        if self._entry is None:  # an empty array has no file
             return
         try:
             self._descriptor = os.open(folder / self._name, os.O_RDONLY)
@@ -42,28 +41,18 @@ class Mapped:
 
     def get(self) -> NDArray[Any]:
         """The read-only array. A file that changed since it was last hashed is hashed again."""
-        if self._entry is not None:
-            status = os.fstat(self._descriptor)
-            stamp = (
-                status.st_dev,
-                status.st_ino,
-                status.st_size,
-                status.st_mtime_ns,
-                status.st_ctime_ns,
-            )
-            if stamp != self.checked or self._array is None:
-                if status.st_size != self._entry.size:
-                    raise Damaged(self._store, f"{self._name} has changed its size")
-                if self._array is None:
-                    memory = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
-                    self._array = np.frombuffer(memory, self._dtype).reshape(-1, *self._column.tail)
-                if (
-                    stamp != self.checked
-                    and xxh3_128_hexdigest(self._array.data) != self._entry.digest
-                ):
-                    raise Damaged(self._store, f"{self._name} was altered")
-                self.checked = stamp
-        assert self._array is not None
+        if self._entry is None:
+            return np.empty((0, *self._column.tail), self._dtype)
+        now = os.fstat(self._descriptor)
+        if now.st_size != self._entry.size:  # reading a map past its file's end would crash
+            raise Damaged(self._store, f"{self._name} has changed its size")
+        if self._array is None:
+            memory = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+            self._array = np.frombuffer(memory, self._dtype).reshape(-1, *self._column.tail)
+        if (stamp := (now.st_dev, now.st_ino, now.st_mtime_ns, now.st_ctime_ns)) != self.checked:
+            if xxh3_128_hexdigest(self._array.data) != self._entry.digest:
+                raise Damaged(self._store, f"{self._name} was altered")
+            self.checked = stamp
         return self._array
 
 
