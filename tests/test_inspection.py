@@ -84,6 +84,7 @@ def test_show(views_store, tmp_path, options, words):
         ("--index 48", "0 to 47"),
         ("--stride 64", "8, 16, 32"),
         ("--view 1x1", "no view"),
+        (f"--font {SAMPLE / 'draw.py'}", "not a TrueType"),
         ("-o a.json", "must end in .png"),
     ],
 )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.helpers import refusal, voc_folder, voc_object, voc_xml, write
+from tests.helpers import refusal, run_json, voc_folder, voc_object, voc_xml, write
 from yolo_encode import InputError, read_voc
 
 
@@ -17,7 +17,22 @@ def test_any_folder_nested_and_sorted(tmp_path):
     voc_folder(tmp_path, "b", "sub/deep/a", ".hidden/x", "._b", "__MACOSX/y")
     write(tmp_path / "c.XML", voc_xml())
     (tmp_path / "sub/loop").symlink_to(tmp_path)
-    assert read_voc(tmp_path).ids == ["b", "c", "a"]
+    (tmp_path / "latest").symlink_to("sub")
+    (tmp_path / "shown").symlink_to(".hidden")
+    assert read_voc(tmp_path).xml_paths == ["b.xml", "c.XML", "shown/x.xml", "sub/deep/a.xml"]
+
+
+def test_file_names_that_are_not_unicode(tmp_path, out):
+    write(voc_folder(tmp_path / "voc", "caf\udce9") / "\udce9.xml", "<")
+    assert run_json("voc", tmp_path / "voc", "-o", out, "--skip-bad")["images"] == 1
+    assert run_json("info", out)["findings"][0]["file"] == "\udce9.xml"
+
+
+def test_a_root_without_the_splits_subfolder(tmp_path):
+    root(tmp_path / "A", "train/a", other="a")
+    root(tmp_path / "B", "b", other="b")
+    with pytest.raises(InputError, match=r"no split 'train' in \S*B"):
+        read_voc(tmp_path, split="train")
 
 
 def test_a_name_in_two_folders_keeps_its_path(tmp_path):

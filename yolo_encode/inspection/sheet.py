@@ -23,7 +23,10 @@ def load_font(path: str | None, size: int) -> ImageFont.FreeTypeFont:
     """By default matplotlib's DejaVu Sans, found without the time of importing matplotlib."""
     if path is None and (spec := find_spec("matplotlib")) and spec.origin:
         path = str(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf")
-    return ImageFont.truetype(str(path), size)
+    try:
+        return ImageFont.truetype(str(path), size)
+    except OSError:
+        raise UsageError(f"--font {path} is not a TrueType or OpenType font.") from None
 
 
 def painter(

@@ -59,8 +59,11 @@ def _find(root: Root, split: str) -> Path | list[str]:
     folded = {name.lower(): path for name, path in lists.items()}
     if path := lists.get(split) or folded.get(split.lower()):
         return path
-    folder = f"/{split.strip('/').lower()}/"
-    return [name for name in root.files if folder in f"/{name.lower()}"]
+    return [name for name in root.files if _is_under(name, split)]
+
+
+def _is_under(path: str, folder: str) -> bool:
+    return f"/{folder.strip('/').lower()}/" in f"/{path.lower()}"
 
 
 def _check_found(
@@ -69,7 +72,7 @@ def _check_found(
     roots = [root for source in sources for root in source]
     having = [root for root, where in zip(roots, found, strict=True) if where]
     lacking = [root for root, where in zip(roots, found, strict=True) if not where]
-    if not any(isinstance(where, Path) for where in found):
+    if any(_is_under(root.prefix, split) for root in having):
         # Subfolders such as train/ and val/ may be roots themselves. One in a source is enough.
         lacking = [r for s in sources if not any(root in having for root in s) for r in s]
     if lacking:

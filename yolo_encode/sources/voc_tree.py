@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from heapq import heappop, heappush
 from pathlib import Path
 
 from yolo_encode.errors import InputError
@@ -12,6 +13,7 @@ class Root:
     """A folder whose XML files share one set of split lists."""
 
     path: Path
+    prefix: str  # its path inside the source
     lists: dict[str, Path]
     files: list[str] = field(default_factory=list)  # relative to the source, with `/`
 
@@ -23,24 +25,27 @@ def find_roots(source: Path) -> list[Root]:
     if not source.is_dir():
         hint = "For COCO JSON use `yolo-encode coco`. " * (source.suffix.lower() == ".json")
         raise InputError(f"{source} is a file. {hint}For VOC give the folder of XML files.")
-    roots = [Root(source, {})]
-    # Each entry: a folder, its prefix inside the source, its root, and the folders above it.
-    todo: list[tuple[Path, str, Root, tuple[Path, ...]]] = [(source, "", roots[0], ())]
+    roots = [Root(source, "", {})]
+    # Each entry: the links on the way to a folder, its prefix inside the source, and its root.
+    todo, seen = [(0, "", roots[0])], set()
     while todo:
-        folder, prefix, root, above = todo.pop()
-        if (real := folder.resolve()) in above:  # a link that leads in a circle
+        links, prefix, root = heappop(todo)
+        # A folder is read once, by its plainest path, however many links lead to it.
+        if (real := (folder := source / prefix).resolve()) in seen:
             continue
+        seen.add(real)
         with os.scandir(folder) as scan:
             entries = [entry for entry in scan if not entry.name.startswith(".")]
         inner = [e.name for e in entries if e.is_dir() and e.name != "__MACOSX"]
         files = [e.name for e in entries if e.name[-4:].lower() == ".xml" and not e.is_dir()]
         named = {name.lower(): name for name in inner}
         if "imagesets" in named or {"annotations", "jpegimages"} <= named.keys():
-            roots.append(root := Root(folder, split_lists(folder)))
+            roots.append(root := Root(folder, prefix, split_lists(folder)))
             if "annotations" in named:
                 inner, files = [named["annotations"]], []
         root.files += [prefix + name for name in files]
-        todo += [(folder / name, f"{prefix}{name}/", root, (*above, real)) for name in inner]
+        for name in inner:
+            heappush(todo, (links + (folder / name).is_symlink(), f"{prefix}{name}/", root))
 
     for root in roots:
         root.files.sort()
