@@ -6,6 +6,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_encode.arrays import Array, groups
 from yolo_encode.images import Lookup
 from yolo_encode.settings import Settings
 from yolo_encode.summary import BoxCounts, Finding
@@ -36,9 +37,9 @@ class BoxColumns:
         return len(self.sizes)
 
     @property
-    def image(self) -> NDArray[np.int64]:
+    def image(self) -> Array:
         """[M]: the image of each box."""
-        return np.arange(len(self)).repeat(np.diff(self.offsets))
+        return groups(self.offsets, len(self.labels))
 
     def of_images(self, images: NDArray[np.int64]) -> "BoxColumns":
         counts = self.offsets[images + 1] - self.offsets[images]

@@ -37,7 +37,7 @@ def box_shapes(data: BoxColumns, settings: Settings, size: Size | None = None) -
         own = image % len(sizes) == turn
         xyxy = data.xyxy.take(kept[own], axis=0)
         boxes = to_input(xyxy, kept[own], image[own], data.sizes, View(*own_size), settings.resize)
-        parts.append(np.stack([boxes.w, boxes.h])[:, (boxes.w >= 1) & (boxes.h >= 1)])
+        parts.append(np.stack([boxes.w, boxes.h])[:, boxes.big_enough])
     return np.ascontiguousarray(np.hstack(parts), np.float32)
 
 

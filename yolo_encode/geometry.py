@@ -22,6 +22,11 @@ class Boxes(NamedTuple):
     w: Array
     h: Array
 
+    @property
+    def big_enough(self) -> Array:
+        """False for a tiny box, which no encoder takes."""
+        return (self.w >= 1) & (self.h >= 1)
+
     def take(self, index: Array) -> Boxes:
         return Boxes(*(column[index] for column in self))
 

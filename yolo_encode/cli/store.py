@@ -44,8 +44,9 @@ def _info_lines(described: "Description") -> Iterator[str]:
         "classes": "given" if manifest.settings.classes else "from the annotations",
     }
     for name, value in settings.items():
-        if text := " ".join(value) if isinstance(value, list | tuple) else str(value):
-            yield from [f"  {name:<15}{text}"] * (value is not None)
+        text = " ".join(value) if isinstance(value, list | tuple) else str(value)
+        if value is not None and text:
+            yield f"  {name:<15}{text}"
 
     yield "Classes"
     yield f"  {'label':>5} {'kept':>10} {'left out':>9}  name"

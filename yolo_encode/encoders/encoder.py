@@ -90,7 +90,7 @@ class Encoder:
     def encode(self, grid: Grid, boxes: Boxes, images: int) -> tuple[Rows, Array]:
         """The rows of boxes that lie inside the input, and each box's `Fate` as uint8 `[M]`."""
         xp, settings = namespace(boxes.cx), self.settings
-        usable = xp.nonzero((boxes.w >= 1) & (boxes.h >= 1))[0]
+        usable = xp.nonzero(boxes.big_enough)[0]
         batch = Claims(grid, boxes.take(usable), images)
         # v1 is the plain rule with a single slot in each cell.
         rule, collisions = settings.assign or "all", settings.collisions or "last"
