@@ -66,3 +66,13 @@ def test_messages_count_from_the_start_of_the_file(tmp_path, monkeypatch):
     line = text[: text.index("-12345")].count("\n") + 1
     with pytest.raises(InputError, match=f"malformed JSON in line {line},"):
         read_coco(write(tmp_path / "a.json", text.replace("-12345", "oops")))
+
+
+@pytest.mark.parametrize("piece_bytes", [700, 1 << 20])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_second_annotations_list_is_refused(tmp_path, monkeypatch, piece_bytes, encoding):
+    monkeypatch.setattr(coco_pieces, "PIECE_BYTES", piece_bytes)
+    first = json.dumps(document_of(random.Random(0)))
+    text = f'{first[:-1]}, "annotations": {json.dumps(DECOYS)}}}'
+    with pytest.raises(InputError, match='"annotations" twice'):
+        read_coco(write(tmp_path / "a.json", text.encode(encoding)))

@@ -100,15 +100,28 @@ def _cut_after(file: JsonFile, start: int) -> list[int]:
     return []
 
 
+def _piece(data: bytearray) -> Piece:
+    # Of a repeated key msgspec keeps the last value, which would lose boxes without a word.
+    if data.count(b'"annotations"') < 2:
+        with suppress(ValueError):
+            return _DECODER.decode(data)
+    # Python's parser also takes NaN, Infinity, a BOM and UTF-16. NaN comes out as null.
+    document = json.loads(data, object_pairs_hook=_with_one_annotations_key)
+    return _DECODER.decode(msgspec.json.encode(document))
+
+
+def _with_one_annotations_key(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs) and [key for key, _ in pairs].count("annotations") > 1:
+        raise BadFile('it has the key "annotations" twice. Join the two lists')
+    return fields
+
+
 def _decode(file: JsonFile, start: int, stop: int) -> Piece:
     before, after = _OPENING if start else b"", _CLOSING if stop < file.size else b""
     data = file.read(start, stop, before, after)
     try:
-        try:
-            piece = _DECODER.decode(data)
-        except ValueError:
-            # Python's parser also takes NaN, Infinity, a BOM and UTF-16. NaN comes out as null.
-            piece = _DECODER.decode(msgspec.json.encode(json.loads(data)))
+        piece = _piece(data)
     except json.JSONDecodeError as error:
         if after and error.pos >= len(error.doc) - len(after):
             raise _WrongCut from None
