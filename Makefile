@@ -38,12 +38,14 @@ $(COCO_JOBS): coco-%: .venv/installed
 	$(if $(COCO_VAL),$(call val,coco,$(COCO_VAL)))
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m compileall -q yolo_encode
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(BENCH)

@@ -25,8 +25,9 @@ def scene(cache: Cache, index: int) -> Scene:
 
 def per_box_loop(cache: Cache, one: Scene) -> list[NDArray[np.float32]]:
     """The anchor encoder with `all` and `last`, for one image."""
-    levels = cache.encoder.grid().levels
-    targets = [np.zeros(level.shape, np.float32) for level in levels]
+    grid = cache.encoder.grid()
+    levels = grid.levels
+    targets = [np.zeros(grid.shape(level), np.float32) for level in levels]
     anchors = [np.array(level) for level in cache.anchors.values()]
     for (x1, y1, x2, y2), label in zip(*one, strict=True):
         cx, cy, w, h = (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
@@ -57,6 +58,7 @@ def loop_and_stack(cache: Cache, scenes: Sequence[Scene]) -> list[torch.Tensor]:
 def tensorstore_seconds(cache: Cache, folder: Path, images: int) -> float:
     """The time to encode the first images with the loop and write them as dense Zarr."""
     codecs = [{"name": "bytes"}, {"name": "zstd", "configuration": {"level": 1}}]
+    grid = cache.encoder.grid()
     arrays = [
         tensorstore.open(
             {
@@ -68,10 +70,10 @@ def tensorstore_seconds(cache: Cache, folder: Path, images: int) -> float:
             create=True,
             delete_existing=True,
             dtype="float32",
-            shape=(images, *level.shape),
-            chunk_layout=tensorstore.ChunkLayout(chunk_shape=(1, *level.shape)),
+            shape=(images, *grid.shape(level)),
+            chunk_layout=tensorstore.ChunkLayout(chunk_shape=(1, *grid.shape(level))),
         ).result()
-        for level in cache.encoder.grid().levels
+        for level in grid.levels
     ]
     scenes, started = [scene(cache, index) for index in range(images)], time.perf_counter()
     for first in range(0, images, 8):  # a few images at a time keep every core busy

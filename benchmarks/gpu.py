@@ -9,11 +9,12 @@ import torch
 
 from benchmarks.measuring import call_seconds, faster, row
 from benchmarks.workspace import TWENTY_VIEWS, Workspace
-from yolo_encode import targets
-from yolo_encode.arrays import on_device
-from yolo_encode.devices import Device
-from yolo_encode.geometry import to_input
-from yolo_encode.parallel import cores, in_threads
+from yolo_encode.encoders.encoder import encode
+from yolo_encode.model.geometry import to_input
+from yolo_encode.pipeline.batching import Job
+from yolo_encode.pipeline.devices import Device
+from yolo_encode.support.arrays import on_device
+from yolo_encode.support.parallel import cores, in_threads
 
 
 def _synchronised(call: Callable[[Any], object]) -> Callable[[Any], None]:
@@ -28,16 +29,16 @@ def _encoding_seconds(space: Workspace, device: Device) -> float:
     """All boxes to rows, in a build's batches, with input and output in the device's memory."""
     cache, gpu = space.cache, device.wait()
     view, encoder = cache.view(), cache.encoder
-    spans = targets.Job(cache.boxes, encoder, device).spans(view)
+    spans = Job.of(cache.boxes, encoder.classes, cache.settings, device).spans(view)
     parts = [cache.boxes.of_images(np.arange(*span)) for span in spans]
     inputs = [[on_device(x, gpu) for x in (p.xyxy, p.labels, p.image, p.sizes)] for p in parts]
 
-    def encode(own: list[Any]) -> None:
+    def encoded(own: list[Any]) -> None:
         boxes = to_input(own[0], own[1], own[2], own[3], view, "stretch")
-        encoder.encode(encoder.grid(), boxes, len(own[3]))
+        encode(encoder.grid(), boxes, len(own[3]))
 
     def everything(_: int) -> None:
-        list(map(encode, inputs) if gpu else in_threads(encode, inputs))
+        list(map(encoded, inputs) if gpu else in_threads(encoded, inputs))
 
     return call_seconds(_synchronised(everything), range(9))
 

@@ -38,7 +38,7 @@ def scale(space: Workspace) -> None:
     for (pipe, _), reader in zip(pipes, readers, strict=True):
         pipe.send(None)
         reader.join()
-    size = cache.store.array("rows/640x640/table").nbytes
+    size = cache.all_rows().table.nbytes
     cells = f"{resident / 1e9:.2f} GB", f"the rows' file: {size / 1e9:.2f} GB"
     row(
         "Eight readers of all its rows, together", *cells, f"{resident / size:.2f} copies", "1 copy"

@@ -7,18 +7,22 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from yolo_encode.arrays import on_device
+from yolo_encode.encoders.encoder import Encoder
 from yolo_encode.encoders.rows import Rows
-from yolo_encode.grid import Grid
 from yolo_encode.store.chunks import BLOCK_BYTES, dense_chunks
+from yolo_encode.support.arrays import on_device
 
-ANCHORS = (((1.0, 1.0),) * 3,) * 2
+
+def with_anchors(size, strides, classes):
+    return Encoder(classes, size=size, anchors=dict.fromkeys(strides, [(1, 1)] * 3)).grid()
+
+
 GRIDS = {
-    "v1": Grid(1024, 512, (8,), None, 20),
-    "one class": Grid(32, 32, (16, 32), ANCHORS, 1),
-    "slots of 256 bytes, which divide a block": Grid(256, 128, (8, 16), ANCHORS, 59),
-    "LVIS": Grid(128, 96, (8, 32), ANCHORS, 1230),
-    "the most classes": Grid(32, 32, (16, 32), ANCHORS, 30_000),
+    "v1": Encoder(20, encoder="v1", size=(1024, 512), stride=8).grid(),
+    "one class": with_anchors(32, (16, 32), 1),
+    "slots of 256 bytes, which divide a block": with_anchors((256, 128), (8, 16), 59),
+    "LVIS": with_anchors((128, 96), (8, 32), 1230),
+    "the most classes": with_anchors(32, (16, 32), 30_000),
 }
 
 

@@ -5,7 +5,6 @@ import resource
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
 import yolo_encode
@@ -21,8 +20,8 @@ from tests.helpers import (
     voc_folder,
     write,
 )
-from yolo_encode import limits
-from yolo_encode.anchors import parse_anchors
+from yolo_encode.model.anchors import parse_anchors
+from yolo_encode.support import limits
 
 VOC = ["voc", SAMPLE / "voc"]
 COCO = ["coco", SAMPLE / "coco/train.json"]
@@ -160,9 +159,9 @@ def test_users_text_cannot_steer_the_terminal(tmp_path, out):
 
 def test_a_progress_bar_shows_only_on_a_terminal(out):
     slow = (
-        "import time; from yolo_encode import targets; targets.CPU_PAIRS = 200\n"
-        "encode = targets.Job._encode\n"
-        "targets.Job._encode = lambda *args: time.sleep(0.3) or encode(*args)"
+        "import time; from yolo_encode.pipeline import batching; batching.CPU_PAIRS = 200\n"
+        "encode = batching.Job._encode\n"
+        "batching.Job._encode = lambda *args: time.sleep(0.3) or encode(*args)"
     )
     command = [*COCO, "-o", out, "--force", "--device", "cpu"]
     assert finish(start(*command, before=slow))[2] == ""
@@ -198,15 +197,6 @@ def test_limits_on_classes_and_chunks(tmp_path, out):
 def test_the_limit_on_an_images_boxes(out, monkeypatch):
     monkeypatch.setattr(limits, "BOXES_AN_IMAGE", 3)
     assert "limit of 3 boxes" in refusal(*COCO, "-o", out)
-
-
-def test_python_values_are_stored_like_the_command_lines(out):
-    options = {"encoder": "v1", "stride": np.int64(16), "flip": 1, "size": np.int64(64)}
-    yolo_encode.build("voc", VOC[1], out, device="cpu", **options)
-    arguments = "--encoder v1 --stride 16 --flip --size 64 --check"
-    assert run_json(*VOC, "-o", out, *arguments.split())["status"] == "up-to-date"
-    with pytest.raises(yolo_encode.UsageError, match="no option sizes"):
-        yolo_encode.build("voc", VOC[1], out, sizes=[64])
 
 
 def test_no_command_but_a_gpu_build_imports_torch(tmp_path, out):

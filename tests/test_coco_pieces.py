@@ -9,9 +9,9 @@ import pytest
 
 from tests.helpers import annotation, coco, image, write
 from yolo_encode import InputError, read_coco
-from yolo_encode.parallel import no_progress
-from yolo_encode.readers import coco_pieces
-from yolo_encode.sources import JsonFile
+from yolo_encode.formats.coco import pieces as coco_pieces
+from yolo_encode.formats.coco.source import JsonFile
+from yolo_encode.support.progress import no_progress
 
 DECOYS = [{"image_id": 1, "bbox": [1, 1, 5, 5], "category_id": 1}] * 40
 EXTRAS = {

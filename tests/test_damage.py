@@ -19,7 +19,8 @@ from tests.helpers import (
     tree,
     write_image,
 )
-from yolo_encode import StoreError, targets
+from yolo_encode import StoreError
+from yolo_encode.pipeline import batching
 
 HARM = {
     "deleted": os.unlink,
@@ -84,9 +85,9 @@ def test_no_store(tmp_path):
 
 
 def test_verify_finds_rows_that_were_encoded_wrongly(out, monkeypatch):
-    to_input = targets.to_input
+    to_input = batching.to_input
     with monkeypatch.context() as patch:
-        patch.setattr(targets, "to_input", lambda xyxy, *rest: to_input(xyxy * 0.9999, *rest))
+        patch.setattr(batching, "to_input", lambda xyxy, *rest: to_input(xyxy * 0.9999, *rest))
         build(SAMPLE / "voc", out)
     assert "differs from its boxes" in run_json("verify", out, code=1)["damage"][0]
 

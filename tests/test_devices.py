@@ -10,7 +10,7 @@ import zarr
 import yolo_encode
 from tests import reference
 from tests.helpers import SAMPLE, build, refusal, run, run_json, tree
-from yolo_encode import devices, targets
+from yolo_encode.pipeline import batching, devices
 
 COMMAND = ["voc", SAMPLE / "voc", "--size", 96, "-o"]
 
@@ -60,13 +60,13 @@ def test_an_unusable_gpu(monkeypatch, out, status, cause):
 def test_a_gpu_that_fills_up_midway(monkeypatch, tmp_path):
     run_json(*COMMAND, tmp_path / "expected", "--device", "cpu")
     pretend(monkeypatch)
-    monkeypatch.setattr(targets, "GPU_PAIRS", 300)
-    encode = targets.Job._encode
+    monkeypatch.setattr(batching, "GPU_PAIRS", 300)
+    encode = batching.Job._encode
 
     def filling(job, view, start, stop, gpu):
         return fail() if gpu and start > 20 else encode(job, view, start, stop, gpu)
 
-    monkeypatch.setattr(targets.Job, "_encode", filling)
+    monkeypatch.setattr(batching.Job, "_encode", filling)
     result = run_json(*COMMAND, tmp_path / "store")
     assert (result["device"], "out of memory" in result["note"]) == ("cpu", True)
     assert tree(tmp_path / "store/boxes") == tree(tmp_path / "expected/boxes")

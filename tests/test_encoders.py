@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from tests import reference
 from tests.helpers import DATA
 from yolo_encode import Encoder, Rows, UsageError
-from yolo_encode.arrays import on_device, to_numpy
-from yolo_encode.encoders.encoder import Fate
-from yolo_encode.geometry import to_input, window
-from yolo_encode.views import View
+from yolo_encode.encoders.encoder import encode
+from yolo_encode.model.fates import Fate
+from yolo_encode.model.geometry import to_input, window
+from yolo_encode.model.views import View
+from yolo_encode.support.arrays import on_device, to_numpy
 
 GOLDEN = json.loads((DATA / "golden.json").read_text())
 # Repeated and swapped anchors give ties, and a stride of 24 has no exact reciprocal.
@@ -56,7 +57,7 @@ def test_array_code_equals_the_plain_loop(device, options, batch, view, resize):
     label = np.arange(len(xyxy)) % 3
     columns = (xyxy, label, image, np.array([size for size, _ in batch], np.int32))
     boxes = to_input(*(on_device(column, device) for column in columns), view, resize)
-    rows, fate = encoder.encode(encoder.grid(), boxes, len(batch))
+    rows, fate = encode(encoder.grid(), boxes, len(batch))
     dense = rows.dense()
 
     for index, (size, own) in enumerate(batch):

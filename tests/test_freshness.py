@@ -21,8 +21,9 @@ from tests.helpers import (
     write,
     write_image,
 )
-from yolo_encode import InputError, making
-from yolo_encode.store import key, publishing
+from yolo_encode import InputError
+from yolo_encode.pipeline import building, stages
+from yolo_encode.store import key
 
 VOC = ["voc", "data/voc", "-o", "cache/s.zarr", "--device", "cpu"]
 COCO = ["coco", "data/coco/val.json", "-o", "cache/s.zarr", "--device", "cpu"]
@@ -148,7 +149,7 @@ def test_a_hit_parses_nothing_and_repeats_the_summary(command, monkeypatch):
     for path in Path("data").rglob("*"):
         os.utime(path, (0, 0))
     with monkeypatch.context() as patch:
-        patch.delattr(making, "read")
+        patch.delattr(stages, "read")
         assert run_json(*command) == built | {"status": "up-to-date", "changes": []}
     assert tree(Path("cache")) == before
     assert run_json(*command, "--force")["status"] == "built"
@@ -196,15 +197,15 @@ def test_a_store_on_a_read_only_disk_is_a_hit(monkeypatch):
     def read_only(store):
         raise OSError(30, "Read-only file system")
 
-    monkeypatch.setattr(publishing, "locked", read_only)  # every write is under this lock
+    monkeypatch.setattr(building, "locked", read_only)  # every write is under this lock
     assert run_json(*VOC, "--images", "data/images")["status"] == "up-to-date"
     assert len(yolo_encode.open("cache/s.zarr")) == 60
     assert "Read-only" in run_json(*VOC, "--flip", code=1)["error"]
 
 
 def edit_before_parsing(monkeypatch, change):
-    read = making.read
-    monkeypatch.setattr(making, "read", lambda *args: (change(), read(*args))[1])
+    read = stages.read
+    monkeypatch.setattr(stages, "read", lambda *args: (change(), read(*args))[1])
 
 
 def test_json_edited_during_a_build_is_refused(monkeypatch):

@@ -7,9 +7,9 @@ from PIL import Image
 
 import yolo_encode as ye
 from tests.helpers import SAMPLE, annotation, build, coco_file, image, refusal, run, run_json
-from yolo_encode.anchors import parse_anchors
-from yolo_encode.encoders.encoder import Encoder
+from yolo_encode.encoders.anchor import AnchorEncoder
 from yolo_encode.inspection import panel, sheet, statistics
+from yolo_encode.model.anchors import parse_anchors
 
 
 def pixels(store, index=0, **options):
@@ -22,13 +22,13 @@ def has(picture, colour):
 
 
 def test_boxes_are_drawn_from_the_stored_targets(tmp_path, out, monkeypatch):
-    values = Encoder._values
+    values = AnchorEncoder.values
 
     def twice_as_wide(*args):
         conf, tx, ty, tw, th = values(*args)
         return conf, tx, ty, tw + np.log(2), th
 
-    monkeypatch.setattr(Encoder, "_values", twice_as_wide)
+    monkeypatch.setattr(AnchorEncoder, "values", twice_as_wide)
     source = coco_file(
         tmp_path / "a.json", [annotation(bbox=[100, 200, 50, 60])], [image(width=416, height=416)]
     )
@@ -37,7 +37,7 @@ def test_boxes_are_drawn_from_the_stored_targets(tmp_path, out, monkeypatch):
         picture, drawn = pixels(out, view=view)
         columns = np.flatnonzero(has(picture[250], panel.class_colour(0)))
         assert [columns.min(), columns.max()] == pytest.approx([left, right], abs=1)
-        assert (drawn.counts, drawn.problem) == ("1 encoded", "image not found")
+        assert (drawn.counts, "was not found" in drawn.problem) == ("1 encoded", True)
 
 
 def test_cells_of_one_stride(tmp_path, out):

@@ -3,13 +3,17 @@
 import json
 import random
 import re
+from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 
 import yolo_encode
 from tests.helpers import SAMPLE, annotation, coco, image, run, write
-from yolo_encode.readers import coco_pieces
+from yolo_encode.formats.cleaning import joining
+from yolo_encode.formats.cleaning.boxes import clean_boxes
+from yolo_encode.formats.coco import pieces as coco_pieces
 
 WORDS = [
     *(b"", b"null", b"true", b"NaN", b"-Infinity", b"1e999", b"1e308", b"-1", b"0", b"0.5", b"[]"),
@@ -57,7 +61,7 @@ def mutated(data, rng):
 @pytest.mark.parametrize("command", ORIGINALS)
 def test_mutated_files(tmp_path, out, monkeypatch, command):
     monkeypatch.setattr(coco_pieces, "PIECE_BYTES", 400)
-    monkeypatch.setattr(yolo_encode.parallel, "cores", lambda: 1)
+    monkeypatch.setattr(yolo_encode.support.parallel, "cores", lambda: 1)
     rng, codes = random.Random(0), []
     for _ in range(400):
         file = write(tmp_path / "in/a.xml", mutated(ORIGINALS[command], rng))
@@ -71,5 +75,19 @@ def test_mutated_files(tmp_path, out, monkeypatch, command):
             continue
         boxes, cache = json.loads(result.stdout)["boxes"], yolo_encode.open(out)
         assert boxes.pop("read") == sum(boxes.values())
+        assert len(cache.boxes.labels) == boxes["kept"] + boxes["difficult"] + boxes["crowd"]
         assert np.isfinite(cache.sparse(range(len(cache))).numpy().table).all()
     assert set(codes) == {0, 1}
+
+
+@pytest.mark.parametrize("command", ORIGINALS)
+def test_a_box_that_cleaning_drops_silently_shows_in_the_counts(tmp_path, monkeypatch, command):
+    def dropping_one(*args):
+        boxes = clean_boxes(*args)
+        return replace(boxes, kinds=boxes.kinds[1:])
+
+    file = write(tmp_path / "a.xml", ORIGINALS[command])
+    monkeypatch.setattr(joining, "clean_boxes", dropping_one)
+    data = yolo_encode.read_voc(tmp_path) if command == "voc" else yolo_encode.read_coco(file)
+    read, *parts = msgspec.structs.astuple(data.counts)
+    assert read == sum(parts) + 1

@@ -8,7 +8,7 @@ import pytest
 import yolo_encode as ye
 from tests.helpers import REPO, SAMPLE, build, flip_byte, refusal, run_json, tree
 from tests.test_docs import run_examples
-from yolo_encode.store.remote import Remote
+from yolo_encode.store.locations.remote import Remote
 
 fsspec = pytest.importorskip("fsspec")
 pytest.importorskip("s3fs")

@@ -14,8 +14,10 @@ import zarr
 
 import yolo_encode
 from tests.helpers import SAMPLE, build, finish, refusal, run_json, start, tree, voc_folder, write
-from yolo_encode import StoreError, making
-from yolo_encode.store import contents, publishing
+from yolo_encode import StoreError
+from yolo_encode.pipeline import stages
+from yolo_encode.store import publishing
+from yolo_encode.store.locations.folder import Folder
 
 SOURCE = SAMPLE / "coco/val.json"
 
@@ -45,9 +47,9 @@ def test_a_path_that_is_not_ours_is_never_changed(out, content):
 
 
 def test_a_path_taken_during_the_build_is_not_replaced(out, monkeypatch):
-    read = making.read
+    read = stages.read
     monkeypatch.setattr(
-        making, "read", lambda *args: write(out / "images/id/c/0", "mine") and read(*args)
+        stages, "read", lambda *args: write(out / "images/id/c/0", "mine") and read(*args)
     )
     assert "not a yolo-encode store" in refusal(*command(out, 32))
     assert tree(out.parent) == {"store.zarr/images/id/c/0": b"mine"}
@@ -148,7 +150,9 @@ def wait_for(marker, process):
         time.sleep(0.01)
 
 
-@pytest.mark.parametrize("stage", ["readers.voc:_parse_run", "targets:Job._encode"])
+@pytest.mark.parametrize(
+    "stage", ["formats.voc.parsing:_parse_run", "pipeline.batching:Job._encode"]
+)
 @pytest.mark.parametrize("interrupt", [True, False])
 def test_ctrl_c_and_a_killed_parent(tmp_path, out, stage, interrupt):
     run_json(*command(out, 32))
@@ -171,7 +175,7 @@ def test_ctrl_c_and_a_killed_parent(tmp_path, out, stage, interrupt):
 def test_four_builds_race_while_a_reader_is_open(tmp_path, out):
     run_json(*command(out, 32))
     reader, expected = yolo_encode.open(out), yolo_encode.open(out).sparse(range(12)).table
-    slow = stalled("making:read", tmp_path / "marker")
+    slow = stalled("pipeline.stages:read", tmp_path / "marker")
     builds = [start(*command(out, 64), "--json", before=slow) for _ in range(4)]
     while any(process.poll() is None for process in builds):
         assert yolo_encode.open(out)[0][32].shape in [(1, 7), (4, 7)]
@@ -187,14 +191,14 @@ def test_four_builds_race_while_a_reader_is_open(tmp_path, out):
 
 def test_a_rebuild_in_the_middle_of_opening(out, monkeypatch):
     run_json(*command(out, 32))
-    local = contents.Folder.local
+    local = Folder.local
 
     def rebuild_first(*args):
         monkeypatch.undo()
         run_json(*command(out, 32), "--classes", "tree")
         return local(*args)
 
-    monkeypatch.setattr(contents.Folder, "local", rebuild_first)
+    monkeypatch.setattr(Folder, "local", rebuild_first)
     cache = yolo_encode.open(out)
     assert cache.classes == ["tree"]
     assert not cache.sparse(range(12)).label.any()

@@ -13,7 +13,9 @@ import zarr
 import yolo_encode
 from tests import reference
 from tests.helpers import DATA, SAMPLE, annotation, build, coco_file, image, run_json, tree
-from yolo_encode import UsageError, parallel, targets
+from yolo_encode import UsageError
+from yolo_encode.pipeline import batching
+from yolo_encode.support import parallel
 
 OTHER_READERS = """
 import sys, numpy, tensorstore, xarray, zarr
@@ -66,7 +68,7 @@ def test_layout(views_store):
 
 @pytest.mark.parametrize("options", [{"encoder": "v1"}, {"assign": "best", "ignore_iou": 0.2}])
 def test_a_store_equals_the_plain_loop(out, options, monkeypatch):
-    monkeypatch.setattr(targets, "CPU_PAIRS", 50)
+    monkeypatch.setattr(batching, "CPU_PAIRS", 50)
     build(SAMPLE / "coco/train.json", out, size="96x64", flip=True, resize="letterbox", **options)
     cache, root = yolo_encode.open(out), zarr.open_group(out, mode="r")
     source = json.loads((SAMPLE / "coco/train.json").read_text())
@@ -88,7 +90,7 @@ def test_a_store_equals_the_plain_loop(out, options, monkeypatch):
 
 def test_bytes_depend_on_neither_batches_nor_cores(tmp_path, monkeypatch):
     build(SAMPLE / "voc", tmp_path / "a", collisions="match", flip=True)
-    monkeypatch.setattr(targets, "CPU_PAIRS", 20)
+    monkeypatch.setattr(batching, "CPU_PAIRS", 20)
     monkeypatch.setattr(parallel, "cores", lambda: 1)
     build(SAMPLE / "voc", tmp_path / "b", collisions="match", flip=True)
     assert tree(tmp_path / "a") == tree(tmp_path / "b")
@@ -164,3 +166,23 @@ def test_a_store_of_format_1_opens_whole(out):
     assert not cache[1][32].any()
     assert run_json("verify", out)["ok"]
     assert [finding["kind"] for finding in run_json("info", out)["findings"]] == ["invalid"]
+
+
+@pytest.mark.parametrize("encoder", ["anchor", "v1"])
+def test_the_metadata_is_what_zarr_python_makes(out, encoder):
+    build(SAMPLE / "voc", out, size=32, encoder=encoder)
+    for name, ours in zarr.open_group(out, mode="r").members(max_depth=None):
+        if isinstance(ours, zarr.Array):
+            documents = {}
+            zarr.create_array(
+                zarr.storage.MemoryStore(documents),
+                shape=ours.shape,
+                dtype=ours.dtype,
+                chunks=ours.chunks,
+                shards=ours.shards,
+                compressors=ours.compressors or None,
+                fill_value=np.nan if ours.shards else None,
+                dimension_names=ours.metadata.dimension_names,
+            )
+            theirs = json.loads(documents["zarr.json"].to_bytes())
+            assert json.loads((out / name / "zarr.json").read_bytes()) == theirs

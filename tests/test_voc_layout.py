@@ -19,7 +19,7 @@ def test_any_folder_nested_and_sorted(tmp_path):
     (tmp_path / "sub/loop").symlink_to(tmp_path)
     (tmp_path / "latest").symlink_to("sub")
     (tmp_path / "shown").symlink_to(".hidden")
-    assert read_voc(tmp_path).xml_paths == ["b.xml", "c.XML", "shown/x.xml", "sub/deep/a.xml"]
+    assert read_voc(tmp_path).label_files == ["b.xml", "c.XML", "shown/x.xml", "sub/deep/a.xml"]
 
 
 def test_file_names_that_are_not_unicode(tmp_path, out):

@@ -6,15 +6,21 @@ import click
 
 from yolo_encode import __version__
 from yolo_encode.cli import build, inspect, store
+from yolo_encode.formats.table import FORMATS
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="yolo-encode")
 def cli() -> None:
-    """Encode Pascal VOC or COCO annotations as YOLO training targets in a Zarr store."""
+    """Encode detection annotations as YOLO training targets in a Zarr store."""
 
 
-for command in (build.voc, build.coco, store.info, store.verify, *inspect.COMMANDS):
+for command in (
+    *map(build.build_command, FORMATS.values()),
+    store.info,
+    store.verify,
+    *inspect.COMMANDS,
+):
     cli.add_command(command)
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from yolo_encode.model.summary import FINDING_TITLES, Finding, ViewCounts
 from yolo_encode.store.manifest import Manifest
-from yolo_encode.summary import FINDING_TITLES, Finding, ViewCounts, advice
-from yolo_encode.text import count
+from yolo_encode.support.text import count
 
 
 def account(manifest: Manifest) -> Iterator[str]:
@@ -20,7 +20,7 @@ def account(manifest: Manifest) -> Iterator[str]:
     )
     for name, view in summary.views.items():
         yield f"  {name}: {view.encoded:,} encoded, {view.tiny:,} tiny, {_lost(view, boxes.kept)}"
-    yield from (f"  {line}" for line in advice(manifest.settings, summary.views.values()))
+    yield from (f"  {line}" for line in manifest.settings.advice(summary.views.values()))
 
 
 def _lost(view: ViewCounts, kept: int) -> str:

@@ -6,21 +6,24 @@ from typing import TYPE_CHECKING
 import click
 from click import option
 
-from yolo_encode.anchors import DEFAULT_ANCHORS, format_anchors, parse_anchors
 from yolo_encode.cli import terminal
-from yolo_encode.errors import UsageError
-from yolo_encode.store.contents import locate, read_contents
-from yolo_encode.text import count
+from yolo_encode.cli.options import IMAGES
+from yolo_encode.model.anchors import DEFAULT_ANCHORS, format_anchors, parse_anchors
+from yolo_encode.model.summary import EXAMPLES
+from yolo_encode.store.contents import read_contents
+from yolo_encode.store.locations import locate
+from yolo_encode.support.errors import UsageError
+from yolo_encode.support.text import count
 
 if TYPE_CHECKING:
-    from yolo_encode.cache import Cache
+    from yolo_encode.store.cache import Cache
 
 view_option = option("--view", help="Such as 416x416-flip. [default: the store's first]")
 
 
 def _open(store: str, view: str | None) -> "Cache":
     """With one view only, which is all that has to be fetched from a bucket."""
-    from yolo_encode.cache import open
+    from yolo_encode.store.cache import open
 
     return open(store, views=view or read_contents(locate(store)).manifest.settings.views[0].name)
 
@@ -33,7 +36,7 @@ def _output(path: Path, *suffixes: str) -> Path:
     return path
 
 
-@click.command()
+@click.command(cls=terminal.Command, params=[IMAGES])
 @click.argument("store")
 @option("-o", "--output", required=True, type=Path, metavar="FILE.png")
 @option("--id", "ids", multiple=True, help="Show the image with this id. Repeatable.")
@@ -42,9 +45,7 @@ def _output(path: Path, *suffixes: str) -> Path:
 @option("--count", "most", default=9, type=click.IntRange(1), help="How many. [default: 9]")
 @view_option
 @option("--stride", type=int, help="Only this stride's grid, cells and boxes.")
-@terminal.images_option
 @option("--font", type=click.Path(exists=True), help="A font file, for names in other scripts.")
-@terminal.explained
 def show(
     store: str,
     output: Path,
@@ -54,7 +55,7 @@ def show(
     most: int,
     view: str | None,
     stride: int | None,
-    images: tuple[str, ...],
+    images: list[str] | None,
     font: str | None,
 ) -> None:
     """Draw images as the network sees them, with the boxes decoded from their targets."""
@@ -64,7 +65,8 @@ def show(
     chosen = choosing.named(cache, ids, indices)
     if worst:
         chosen += (losing := choosing.worst(cache, view, most))
-        lines += ["No image loses a box."] * (not losing)
+        if not losing:
+            lines.append("No image loses a box.")
     chosen = chosen or choosing.spread(cache, most)
     painter = sheet.painter(cache, view, stride, images, font, len(chosen))
     picture, panels = sheet.draw_sheet(painter, chosen)
@@ -72,18 +74,16 @@ def show(
 
     lines.append(f"Wrote {output}: {count(len(panels), 'image')} in the view {painter.view.name}.")
     if problems := [panel.problem for panel in panels if panel.problem]:
-        lines.append(f"{len(problems)} on a blank canvas. Give the images' folder with --images.")
-        lines += [f"  {problem}" for problem in dict.fromkeys(problems)]
+        lines.append(f"{len(problems)} on a blank canvas:")
+        lines += [f"  {problem}" for problem in problems[:EXAMPLES]]
     terminal.echo(lines)
 
 
-@click.command()
+@click.command(cls=terminal.Command, params=[IMAGES])
 @click.argument("store")
 @option("-o", "--output", required=True, type=Path, metavar="FILE.html")
 @view_option
-@terminal.images_option
-@terminal.explained
-def report(store: str, output: Path, view: str | None, images: tuple[str, ...]) -> None:
+def report(store: str, output: Path, view: str | None, images: list[str] | None) -> None:
     """Write a self-contained page on where every box went, and what would keep more."""
     from yolo_encode.inspection.report import make_report
 
@@ -92,18 +92,18 @@ def report(store: str, output: Path, view: str | None, images: tuple[str, ...]) 
     terminal.echo([f"Wrote {output}"])
 
 
-@click.command()
+@click.command(cls=terminal.Command, params=[terminal.JSON])
 @click.argument("store")
 @option("--view", help="Fit at this view's size. [default: all of the store's sizes]")
 @option("--seed", default=0, type=click.IntRange(0), help="For the search. [default: 0]")
-@terminal.json_option
-@terminal.explained
 def anchors(store: str, view: str | None, seed: int, as_json: bool) -> None:
     """Fit anchors to a store's boxes. The output can be given to --anchors as it is."""
-    from yolo_encode.fitting import box_shapes, fit_anchors, measure
+    from yolo_encode.encoders.fitting import box_shapes, fit_anchors, measure
 
     cache = _open(store, view)
-    shapes = box_shapes(cache.boxes, cache.settings, cache.view(view).size if view else None)
+    settings = cache.settings
+    sizes = [cache.view(view).size] if view else settings.sizes
+    shapes = box_shapes(cache.boxes, settings.kept_kinds, sizes, settings.resize)
     old = cache.anchors or parse_anchors(DEFAULT_ANCHORS)
     new = fit_anchors(shapes, old, seed)
     before, after = measure(shapes, old), measure(shapes, new)

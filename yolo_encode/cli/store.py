@@ -7,20 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from yolo_encode.anchors import format_anchors
 from yolo_encode.cli import account, terminal
-from yolo_encode.store.contents import locate
+from yolo_encode.cli.options import IMAGES
+from yolo_encode.model.anchors import format_anchors
 from yolo_encode.store.key import plain
-from yolo_encode.text import count
+from yolo_encode.store.locations import locate
+from yolo_encode.support.text import count
 
 if TYPE_CHECKING:
     from yolo_encode.inspection.description import Description
 
 
-@click.command()
+@click.command(cls=terminal.Command, params=[terminal.JSON])
 @click.argument("store")
-@terminal.json_option
-@terminal.explained
 def info(store: str, as_json: bool) -> None:
     """Show a store's settings, classes, arrays and findings."""
     from yolo_encode.inspection.description import describe
@@ -62,14 +61,11 @@ def _info_lines(described: "Description") -> Iterator[str]:
     yield from account.findings(manifest.summary.findings, described.findings, described.sources)
 
 
-@click.command()
+@click.command(cls=terminal.Command, params=[IMAGES, terminal.JSON])
 @click.argument("store")
-@terminal.images_option
-@terminal.json_option
-@terminal.explained
-def verify(store: str, images: tuple[str, ...], as_json: bool) -> None:
+def verify(store: str, images: list[str] | None, as_json: bool) -> None:
     """Check every file, encode the boxes again, and check the images at hand."""
-    from yolo_encode import verifying
+    from yolo_encode.inspection import verifying
 
     location = locate(store)
     verdict = verifying.verify(location, images, terminal.progress())

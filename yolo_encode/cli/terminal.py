@@ -2,23 +2,16 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterable
-from functools import wraps
-from typing import Any
+from collections.abc import Iterable
 
 import click
 
-from yolo_encode.errors import Error, UsageError
-from yolo_encode.parallel import Item, Progress, no_progress
-from yolo_encode.text import printable
+from yolo_encode.support.errors import Error, UsageError
+from yolo_encode.support.parallel import Item
+from yolo_encode.support.progress import Progress, no_progress
+from yolo_encode.support.text import printable
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-images_option = click.option(
-    "--images",
-    multiple=True,
-    metavar="DIR",
-    help="Where the image files are: once, or once for each source. [default: found nearby]",
-)
+JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object.")
 
 
 def echo(lines: Iterable[str], err: bool = False) -> None:
@@ -43,28 +36,37 @@ def progress(quiet: bool = False) -> Progress:
     return bar if sys.stderr.isatty() and not quiet else no_progress
 
 
-def explained(command: Callable[..., None]) -> Callable[..., None]:
-    """End with a message and an exit code, never with a traceback."""
+class Command(click.Command):
+    """Ends with a message and an exit code, never with a traceback."""
 
-    @wraps(command)
-    def run(**options: Any) -> None:
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        as_json = "--json" in args
         try:
-            command(**options)
-        except UsageError as error:
-            raise click.UsageError(printable(str(error)), click.get_current_context()) from None
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            if as_json:
+                _echo_failure(error.format_message())
+            raise
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly
         except (Error, OSError, MemoryError) as error:
             message = (
                 "There is not enough memory." if isinstance(error, MemoryError) else str(error)
             )
-            if options.get("as_json"):
-                problems = list(getattr(error, "problems", []))
-                echo_json({"status": "failed", "error": message, "problems": problems})
+            if ctx.params.get("as_json"):
+                _echo_failure(message, getattr(error, "problems", []))
+            if isinstance(error, UsageError):
+                raise click.UsageError(printable(message), ctx) from None
             echo(f"Error: {message}".split("\n"), err=True)
             sys.exit(1)
         except KeyboardInterrupt:
             echo(["Interrupted."], err=True)
             sys.exit(130)
 
-    return run
+
+def _echo_failure(message: str, problems: Iterable[str] = ()) -> None:
+    echo_json({"status": "failed", "error": message, "problems": list(problems)})

@@ -7,11 +7,11 @@ with repeated indices would not be deterministic on CUDA.
 
 from functools import cached_property
 
-from yolo_encode.arrays import Array, device_of, namespace
 from yolo_encode.encoders.tables import tables
-from yolo_encode.errors import UsageError
-from yolo_encode.geometry import Boxes, shape_iou
-from yolo_encode.grid import Grid
+from yolo_encode.model.geometry import Boxes, shape_iou
+from yolo_encode.model.grid import Grid
+from yolo_encode.support.arrays import Array, device_of, namespace
+from yolo_encode.support.errors import UsageError
 
 IGNORE, PLAIN, HOME = range(3)
 """Strengths. A stronger claim beats every weaker one."""
@@ -43,7 +43,9 @@ class Claims:
         xp, levels, anchors = self.xp, self.tables.levels, self.tables.anchors
         col, row = (xp.astype(centre, xp.int64) for centre in self.centres)  # never negative
         slot = (row * levels.cols[:, None] + col) * levels.depth[:, None] + levels.first[:, None]
-        who = self.boxes.image << self._image_shift | self.numbers | PLAIN << self._strength_shift
+        who = (
+            (self.boxes.image << self._image_shift) | (PLAIN << self._strength_shift) | self.numbers
+        )
         return self.moved(self.moved(who, slot)[anchors.level], anchors.rank[:, None])
 
     @cached_property
@@ -59,13 +61,13 @@ class Claims:
         return plain + (strength - PLAIN) * (1 << self._strength_shift)
 
     def box(self, claims: Array) -> Array:
-        return claims & (1 << self._strength_shift) - 1
+        return claims & ((1 << self._strength_shift) - 1)
 
     def strength(self, claims: Array) -> Array:
-        return claims >> self._strength_shift & 3
+        return (claims >> self._strength_shift) & 0b11
 
     def slot(self, claims: Array) -> Array:
-        return (claims & (1 << self._image_shift) - 1) >> self._slot_shift
+        return (claims & ((1 << self._image_shift) - 1)) >> self._slot_shift
 
     def offsets(self, ordered: Array) -> Array:
         """`[images + 1]`: where each image's claims start."""

@@ -1,67 +1,60 @@
-"""The v1 and the anchor encoder: what a box writes in the slots that it owns."""
+"""Encoding a batch of boxes with the encoder that the settings name."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from enum import IntEnum
-from typing import Any, Unpack
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 
-from yolo_encode.arrays import Array, device_of, groups, namespace, on_device, to_numpy
-from yolo_encode.encoders.assignment import assign
+from yolo_encode.encoders.anchor import AnchorEncoder
+from yolo_encode.encoders.base import Fit, GridEncoder
 from yolo_encode.encoders.claims import IGNORE, Claims
 from yolo_encode.encoders.rows import IGNORED, ROW_WIDTH, Rows
-from yolo_encode.errors import UsageError
-from yolo_encode.geometry import Boxes, shape_iou
-from yolo_encode.grid import Grid
-from yolo_encode.settings import Options, Settings, resolve
-from yolo_encode.summary import ViewCounts
-from yolo_encode.views import Size, parse_sizes
+from yolo_encode.encoders.settings import Encoding
+from yolo_encode.encoders.v1 import V1Encoder
+from yolo_encode.model.fates import Fate
+from yolo_encode.model.geometry import Boxes
+from yolo_encode.model.views import Size, parse_sizes
+from yolo_encode.support.arrays import Array, device_of, groups, namespace, on_device, to_numpy
+from yolo_encode.support.errors import UsageError
+from yolo_encode.support.options import documents, resolve
+from yolo_encode.support.text import quote
 
-
-class Fate(IntEnum):
-    """What became of a box in one view. The numbers are part of the store's format."""
-
-    ENCODED = 0
-    TINY = 1
-    COLLIDED = 2
-    UNMATCHED = 3
-    LEFT_OUT = 4  # difficult or crowd
-
-
-def is_lost(fate: Array) -> Array:
-    return (fate == Fate.COLLIDED) | (fate == Fate.UNMATCHED)
-
-
-def count_fates(fate: Array) -> ViewCounts:
-    encoded, tiny, collided, unmatched, _ = np.bincount(fate, minlength=len(Fate)).tolist()
-    return ViewCounts(encoded, tiny, collided + unmatched, unmatched)
+ENCODERS: dict[str, type[GridEncoder]] = {"anchor": AnchorEncoder, "v1": V1Encoder}
 
 
 class Encoder:
-    """Encodes batches of boxes as a store would, for augmentations that no cache can hold.
+    """Encodes batches of boxes as a store would. A store's own is `cache.encoder`."""
 
-    Take a store's own from `cache.encoder`, or make one with the number of classes and the
-    options `encoder`, `size`, `stride`, `anchors`, `assign`, `collisions` and `ignore_iou`.
-    """
+    @documents(Encoding)
+    def __init__(self, classes: int, settings: Encoding | None = None, /, **options: Any) -> None:
+        """Choose an encoder and its rules.
 
-    def __init__(
-        self, classes: int, settings: Settings | None = None, /, **options: Unpack[Options]
-    ) -> None:
-        self.classes = classes
-        self.settings = resolve("coco", options, settings) if options or not settings else settings
+        Args:
+            classes: The number of classes.
+            settings: Those to start from, such as `cache.settings`, in place of the defaults.
+            **options: Any of these.
+        """
+        if not isinstance(classes, Integral) or classes < 1:
+            raise UsageError(f"Give the number of classes, at least 1, not {quote(classes)}.")
+        self.classes: int = int(classes)
+        self.settings: Encoding = resolve(Encoding, options, like=settings)
         if self.settings.anchors == "auto":
             raise UsageError("anchors='auto' needs a dataset: build a store and use cache.encoder.")
-        self._grids: dict[Any, Grid] = {}
+        self._grids: dict[Any, GridEncoder] = {}
+        if settings is None:
+            check_sizes(self.settings)
 
-    def grid(self, size: int | str | Size | None = None) -> Grid:
-        """The slots at an input size, by default the settings' first."""
+    def grid(self, size: int | str | Size | None = None) -> GridEncoder:
+        """The encoder at one input `size`, by default the settings' first."""
         if size not in self._grids:
             sizes = self.settings.sizes[:1] if size is None else parse_sizes(size)
             if len(sizes) > 1:
                 raise UsageError(f"A batch has one size, not the range {size}.")
-            self._grids[size] = self.settings.grid(sizes[0], self.classes)
+            kind = ENCODERS[self.settings.encoder]
+            self._grids[size] = kind.of(self.settings, sizes[0], self.classes)
         return self._grids[size]
 
     def __call__(
@@ -70,10 +63,13 @@ class Encoder:
         labels: Sequence[Array] | Array,
         size: int | str | Size | None = None,
     ) -> Rows:
-        """Encode a batch: for each image, `[n, 4]` x1, y1, x2, y2 in input pixels and `[n]` labels.
+        """Encode a batch. The rows come back as the boxes came: NumPy, or torch on their device.
 
-        Boxes are clipped to the input. Those then under 1 px are not encoded, so zeros can pad a
-        `[B, n, 4]` array. The rows come back as the boxes came: NumPy, or torch on their device.
+        Args:
+            boxes: For each image, `[n, 4]` x1, y1, x2, y2 in input pixels. They are clipped to the
+                input. Those then under 1 px are not encoded, so zeros can pad a `[B, n, 4]` array.
+            labels: For each image, `[n]` whole numbers from 0 up to the number of classes.
+            size: The input's size, as `416`, `"640x384"` or `(640, 384)`. By default the first.
         """
         grid, counts = self.grid(size), [len(part) for part in boxes]
         if not counts or counts != [len(part) for part in labels]:
@@ -84,46 +80,48 @@ class Encoder:
         gpu = device if device is not None and device.type == "cuda" else None
         xyxy, label = (_on(gpu, column) for column in (xyxy, label))
         image = on_device(groups(np.cumsum([0, *counts]), len(xyxy)), gpu)
-        rows = self.encode(grid, _checked(xyxy, label, image, grid), len(counts))[0]
+        rows = encode(grid, _checked(xyxy, label, image, grid), len(counts))[0]
         return rows if device is None else rows.to(device)
 
-    def encode(self, grid: Grid, boxes: Boxes, images: int) -> tuple[Rows, Array]:
-        """The rows of boxes that lie inside the input, and each box's `Fate` as uint8 `[M]`."""
-        xp, settings = namespace(boxes.cx), self.settings
-        usable = xp.nonzero(boxes.big_enough)[0]
-        batch = Claims(grid, boxes.take(usable), images)
-        # v1 is the plain rule with a single slot in each cell.
-        rule, collisions = settings.assign or "all", settings.collisions or "last"
-        winners, claimed = assign(batch, rule, collisions, settings.ignore_iou)
 
-        box, slot = batch.box(winners), batch.slot(winners)
-        table = xp.empty((len(winners), ROW_WIDTH), dtype=xp.float32, device=batch.device)
-        columns = (slot, batch.boxes.label[box], *self._values(grid, batch, box, slot))
-        for index, column in enumerate(columns):
-            table[:, index] = column
-        if settings.ignore_iou is not None:
-            ignored = batch.strength(winners) == IGNORE
-            table[ignored, 1:3], table[ignored, 3:] = IGNORED, 0
-            box = box[~ignored]
+def check_sizes(encoding: Encoding) -> None:
+    """Refuse a size that the strides do not divide, or that has too many slots."""
+    for size in encoding.sizes:
+        ENCODERS[encoding.encoder].of(encoding, size, classes=1)
 
-        # Repeated indices are harmless here, as each write has one value.
-        outcome = xp.full_like(usable, Fate.UNMATCHED.value, dtype=xp.uint8)
-        outcome[batch.box(claimed)] = Fate.COLLIDED.value
-        outcome[box] = Fate.ENCODED.value
-        fate = xp.full_like(boxes.cx, Fate.TINY.value, dtype=xp.uint8)
-        fate[usable] = outcome
-        return Rows(grid, table, batch.offsets(winners)), fate
 
-    def _values(self, grid: Grid, batch: Claims, box: Array, slot: Array) -> tuple[Array, ...]:
-        xp, boxes, slots = batch.xp, batch.boxes, batch.tables.slots
-        w, h, stride = boxes.w[box], boxes.h[box], slots.stride[slot]
-        tx = boxes.cx[box] / stride - slots.col[slot]
-        ty = boxes.cy[box] / stride - slots.row[slot]
-        if grid.anchors is None:
-            return tx, ty, xp.log(w), xp.log(h), 2 - (w / grid.width) * (h / grid.height)
-        anchor_w, anchor_h = slots.w[slot], slots.h[slot]
-        conf = shape_iou(w, h, anchor_w, anchor_h) if self.settings.assign == "all" else 1
-        return conf, tx, ty, xp.log(w / anchor_w), xp.log(h / anchor_h)
+def encode(grid: GridEncoder, boxes: Boxes, images: int) -> tuple[Rows, Array]:
+    """The rows of boxes that lie inside the input, and each box's `Fate` as uint8 `[M]`."""
+    xp = namespace(boxes.cx)
+    usable = xp.nonzero(boxes.big_enough)[0]
+    claims = Claims(grid, boxes.take(usable), images)
+    winners, claimed = grid.settle(claims)
+
+    box, slot = claims.box(winners), claims.slot(winners)
+    table = xp.empty((len(winners), ROW_WIDTH), dtype=xp.float32, device=claims.device)
+    columns = (slot, claims.boxes.label[box], *grid.values(_fit(claims, box, slot)))
+    for index, column in enumerate(columns):
+        table[:, index] = column
+    if grid.ignores_slots:
+        ignored = claims.strength(winners) == IGNORE
+        table[ignored, 1:3], table[ignored, 3:] = IGNORED, 0
+        box = box[~ignored]
+
+    # Repeated indices are harmless here, as each write has one value.
+    outcome = xp.full_like(usable, Fate.UNMATCHED.value, dtype=xp.uint8)
+    outcome[claims.box(claimed)] = Fate.COLLIDED.value
+    outcome[box] = Fate.ENCODED.value
+    fate = xp.full_like(boxes.cx, Fate.TINY.value, dtype=xp.uint8)
+    fate[usable] = outcome
+    return Rows(grid, table, claims.offsets(winners)), fate
+
+
+def _fit(claims: Claims, box: Array, slot: Array) -> Fit:
+    boxes, slots = claims.boxes, claims.tables.slots
+    stride = slots.stride[slot]
+    tx = boxes.cx[box] / stride - slots.col[slot]
+    ty = boxes.cy[box] / stride - slots.row[slot]
+    return Fit(tx, ty, boxes.w[box], boxes.h[box], slots.w[slot], slots.h[slot])
 
 
 def _joined(parts: Sequence[Array] | Array, empty: tuple[int, ...]) -> Array:
@@ -147,7 +145,7 @@ def _on(gpu: Any, column: Array) -> Array:
     return to_numpy(column) if gpu is None else column
 
 
-def _checked(xyxy: Array, label: Array, image: Array, grid: Grid) -> Boxes:
+def _checked(xyxy: Array, label: Array, image: Array, grid: GridEncoder) -> Boxes:
     xp = namespace(xyxy)
     x1, y1, x2, y2 = (xyxy[:, corner] for corner in range(4))
     if not (xp.isfinite(xyxy).all() & ((x2 >= x1) & (y2 >= y1)).all()):

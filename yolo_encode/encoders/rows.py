@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from yolo_encode.arrays import Array, device_of, groups, namespace, to_numpy, to_torch
+from yolo_encode.encoders.base import GridEncoder
 from yolo_encode.encoders.tables import tables
-from yolo_encode.errors import UsageError
-from yolo_encode.grid import Grid
+from yolo_encode.support.arrays import Array, device_of, groups, namespace, to_numpy, to_torch
+from yolo_encode.support.errors import UsageError
 
 ROW_WIDTH = 7
 IGNORED = -1
@@ -27,7 +27,7 @@ class Rows:
     Image i has the rows from `offsets[i]` up to `offsets[i + 1]`.
     """
 
-    grid: Grid
+    grid: GridEncoder
     table: Array
     offsets: Array
 
@@ -58,13 +58,6 @@ class Rows:
         xp = namespace(self.table)
         return xp.astype(self.table[:, column], xp.int64)
 
-    def leading_channels(self) -> Array:
-        """What each row writes at the start of its slot: everything but a one-hot label."""
-        if self.grid.anchors:
-            return self.values
-        xp = namespace(self.table)
-        return xp.concat([xp.ones_like(self.table[:, :1]), self.table[:, 1:]], axis=1)
-
     def dense(self) -> dict[int, Array]:
         """`{stride: float32 [B, ...]}` in new memory, on the rows' device."""
         device = device_of(self.table)
@@ -80,27 +73,30 @@ class Rows:
         place = (batch - 1) * first + self.image * slots + slot
         shape = (batch * grid.slots, grid.channels)
         out = xp.zeros(shape, dtype=xp.float32, device=self.table.device)
-        leading = self.leading_channels()
+        leading = grid.leading_channels(self.table)
         out[place, : leading.shape[1]] = leading
-        if grid.anchors:
+        if grid.one_hot:
             label = self.label
             owned = label != IGNORED
-            out[place, 5 + label * owned] = xp.astype(owned, xp.float32)
+            # An ignored slot writes a 0 for the first class, which spares a GPU a selection.
+            out[place, leading.shape[1] + xp.where(owned, label, 0)] = xp.astype(owned, xp.float32)
         return {
             lv.stride: xp.reshape(
-                out[batch * lv.first : batch * (lv.first + lv.slots)], (batch, *lv.shape)
+                out[batch * lv.first : batch * (lv.first + lv.slots)], (batch, *grid.shape(lv))
             )
             for lv in grid.levels
         }
 
     def numpy(self) -> Rows:
+        """The same rows as NumPy arrays."""
         return Rows(self.grid, to_numpy(self.table), to_numpy(self.offsets))
 
     def torch(self) -> Rows:
+        """The same rows as torch tensors, where they are."""
         return Rows(self.grid, to_torch(self.table), to_torch(self.offsets))
 
     def to(self, device: Any, non_blocking: bool = False) -> Rows:
-        """The same rows as torch tensors on `device`."""
+        """The same rows as torch tensors on `device`. `non_blocking` is as in `Tensor.to`."""
         parts = (to_torch(self.table), to_torch(self.offsets))
         return Rows(self.grid, *(part.to(device, non_blocking=non_blocking) for part in parts))
 
@@ -115,7 +111,7 @@ class Rows:
 
     @staticmethod
     def concat(parts: Sequence[Rows]) -> Rows:
-        """Join batches of one size, in order."""
+        """Join `parts`, which are batches of one input size, in order."""
         if len({part.grid for part in parts}) != 1:
             raise UsageError("A batch needs at least one image, and all at one size.")
         xp = namespace(parts[0].table)
@@ -125,6 +121,6 @@ class Rows:
         return Rows(parts[0].grid, xp.concat([part.table for part in parts]), offsets)
 
 
-def _unpickle(grid: Grid, table: Array, offsets: Array, device: Any) -> Rows:
+def _unpickle(grid: GridEncoder, table: Array, offsets: Array, device: Any) -> Rows:
     rows = Rows(grid, table, offsets)
     return rows if device is None else rows.to(device)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo_encode.arrays import Array, on_device
-from yolo_encode.grid import Grid
+from yolo_encode.model.grid import Grid
+from yolo_encode.support.arrays import Array, on_device
 
 
 class Levels(NamedTuple):
@@ -21,7 +21,7 @@ class Levels(NamedTuple):
 
 
 class AnchorTable(NamedTuple):
-    """`[A]`, numbered from the smallest stride up. v1 has one anchor of 1 x 1 px."""
+    """`[A]`, numbered from the smallest stride up."""
 
     level: Array
     rank: Array  # its number within its level
@@ -42,7 +42,7 @@ class Slots(NamedTuple):
 class Tables:
     def __init__(self, grid: Grid, device: Any) -> None:
         self._grid, self._device = grid, device
-        self._shapes = [np.array(level, float) for level in grid.anchors or [[(1, 1)]]]
+        self._shapes = [np.array(level, float) for level in grid.shapes]
 
     def _columns(self, parts: list[Any]) -> list[Array]:
         columns = zip(*parts, strict=True)
@@ -50,7 +50,7 @@ class Tables:
 
     @cached_property
     def levels(self) -> Levels:
-        return Levels(*self._columns([level[:-1] for level in self._grid.levels]))
+        return Levels(*self._columns(list(self._grid.levels)))
 
     @cached_property
     def anchors(self) -> AnchorTable:

@@ -1,1 +1,1 @@
-"""Looking into a store: its description, pictures of its targets, and the report."""
+"""Looking into a store: its description and soundness, pictures of its targets, the report."""

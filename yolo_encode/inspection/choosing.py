@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from yolo_encode.cache import Cache
-from yolo_encode.encoders.encoder import is_lost
-from yolo_encode.errors import UsageError
-from yolo_encode.text import quote
+from yolo_encode.model.fates import is_lost
+from yolo_encode.store.cache import Cache
+from yolo_encode.support.errors import UsageError
+from yolo_encode.support.text import quote
 
 
 def named(cache: Cache, ids: Sequence[str], indices: Sequence[int]) -> list[int]:

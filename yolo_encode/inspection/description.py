@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo_encode.annotations import is_kept
-from yolo_encode.store.contents import Contents, Location
+from yolo_encode.model.summary import Finding
+from yolo_encode.store.contents import Contents
 from yolo_encode.store.key import plain
+from yolo_encode.store.locations.location import Location
 from yolo_encode.store.manifest import Manifest
 from yolo_encode.store.reading import open_store
-from yolo_encode.summary import Finding
 
 
 class ClassCount(NamedTuple):
@@ -53,7 +53,7 @@ class Description:
 def describe(location: Location) -> Description:
     store = open_store(location, views=[])
     manifest, labels = store.manifest, store.array("boxes/label")
-    kept = is_kept(store.array("boxes/kind"), manifest.settings)
+    kept = store.boxes().kept(manifest.settings.kept_kinds)
     counts = [
         np.bincount(labels[x], minlength=len(manifest.classes)).tolist() for x in (kept, ~kept)
     ]

@@ -8,7 +8,7 @@ from typing import Any
 from lxml import html
 from lxml.builder import ElementMaker
 
-from yolo_encode.text import printable
+from yolo_encode.support.text import printable
 
 Node = Any
 _MAKER = ElementMaker(makeelement=html.html_parser.makeelement)

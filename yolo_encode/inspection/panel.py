@@ -9,18 +9,17 @@ import numpy as np
 from PIL import Image, ImageDraw
 from PIL.ImageFont import FreeTypeFont
 
-from yolo_encode.annotations import Kind
-from yolo_encode.cache import Cache
 from yolo_encode.encoders.decoding import distinct, row_boxes
-from yolo_encode.encoders.encoder import Fate, is_lost
 from yolo_encode.encoders.rows import IGNORED, Rows
 from yolo_encode.encoders.tables import tables
-from yolo_encode.errors import InputError
-from yolo_encode.geometry import corners, to_input
-from yolo_encode.images import ImageFinder
-from yolo_encode.pictures import network_input
-from yolo_encode.text import printable
-from yolo_encode.views import View
+from yolo_encode.model.annotations import Kind
+from yolo_encode.model.fates import Fate, is_lost
+from yolo_encode.model.geometry import corners, to_input
+from yolo_encode.model.views import View
+from yolo_encode.store.cache import Cache
+from yolo_encode.store.pictures import Pictures
+from yolo_encode.support.errors import InputError
+from yolo_encode.support.text import printable
 
 Colour = tuple[int, int, int]
 Rectangle = tuple[float, float, float, float]
@@ -54,7 +53,7 @@ class Painter:
     cache: Cache
     view: View
     stride: int | None  # None: the cells of every stride, on the coarsest grid
-    finder: ImageFinder
+    pictures: Pictures
     font: FreeTypeFont
     scale: float
 
@@ -79,13 +78,10 @@ class Painter:
         return Panel(picture, printable(f"#{index}  {named}"), words, problem)
 
     def _background(self, index: int) -> tuple[Image.Image, str | None]:
-        width, height = self.cache.boxes.sizes[index].tolist()
-        frame = (width, height), self.view, self.cache.settings.resize
-        path = self.cache.store.image_path(self.finder, index)
         try:
-            picture, problem = network_input(path, *frame), None if path else "image not found"
+            picture, problem = self.pictures.load(index, self.view), None
         except InputError as error:
-            picture, problem = network_input(None, *frame), str(error)
+            picture, problem = self.pictures.blank(index, self.view), str(error)
         size = [max(round(side * self.scale), 1) for side in picture.size]
         return picture.resize(size, Image.Resampling.BILINEAR), problem
 
@@ -111,7 +107,7 @@ class Painter:
         boxes, slot = row_boxes(rows)
         if self.stride:
             boxes = boxes.take(tables(rows.grid, None).slots.stride[slot] == self.stride)
-        boxes = distinct(boxes, self.cache.settings.assign)
+        boxes = distinct(boxes, rows.grid)
         return [
             Mark(tuple(box), "encoded", class_colour(label), self._name(label))
             for box, label in zip(
@@ -125,7 +121,7 @@ class Painter:
         fates = self.cache.fates(self.view.name)
         own = own[fates[own] != Fate.ENCODED]
         frame = data.sizes[[index]], self.view, self.cache.settings.resize
-        placed = corners(to_input(data.xyxy[own], own, 0 * own, *frame)) * self.scale
+        placed = corners(to_input(data.xyxy[own], own, np.zeros_like(own), *frame)) * self.scale
         marks = []
         for at, box in zip(own, placed.tolist(), strict=True):
             name = self._name(data.labels[at])
@@ -150,7 +146,7 @@ class Painter:
         widths = {text: round(self.font.getlength(text)) + 6 for text in {m.text for m in marks}}
         for mark in marks:
             (x1, y1, x2, y2), width = map(round, mark.box), widths[mark.text]
-            inside = [(x1, y1)] * (y2 - y1 > 3 * height)
+            inside = [(x1, y1)] if y2 - y1 > 3 * height else []
             for x, y in [(x1, y1 - height), *inside, (x1, y2), (x2, y1), (x1 - width, y1)]:
                 x, y = max(min(x, size[0] - width), 0), max(min(y, size[1] - height), 0)
                 if not (room := taken[y : y + height, x : x + width]).any():

@@ -4,10 +4,7 @@ import io
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from yolo_encode.cache import Cache
-from yolo_encode.encoders.encoder import Fate
-from yolo_encode.fitting import measure
-from yolo_encode.images import ImagesOption
+from yolo_encode.encoders.fitting import measure
 from yolo_encode.inspection import choosing, sheet
 from yolo_encode.inspection.page import Node, document, picture, share, table, tag
 from yolo_encode.inspection.plot import size_plot
@@ -18,16 +15,19 @@ from yolo_encode.inspection.statistics import (
     compare_settings,
     view_statistics,
 )
-from yolo_encode.summary import FINDING_TITLES, ViewCounts, advice, first_few
-from yolo_encode.text import count
-from yolo_encode.views import View
+from yolo_encode.model.fates import LOST, Fate
+from yolo_encode.model.summary import FINDING_TITLES, ViewCounts, first_few
+from yolo_encode.model.views import View
+from yolo_encode.store.cache import Cache
+from yolo_encode.support.paths import Paths
+from yolo_encode.support.text import count
 
 _CLASSES_SHOWN, _FINDINGS_SHOWN, _PICTURES = 20, 200, 6
 
 
-def make_report(cache: Cache, view_name: str | None = None, images: ImagesOption = None) -> bytes:
+def make_report(cache: Cache, view_name: str | None = None, images: Paths | None = None) -> bytes:
     view = cache.view(view_name)
-    name = str(cache.store.contents.location).rstrip("/").rpartition("/")[2]
+    name = cache.name.rstrip("/").rpartition("/")[2]
     statistics = view_statistics(cache, view)
     return document(
         f"{name}: targets report",
@@ -44,18 +44,18 @@ def make_report(cache: Cache, view_name: str | None = None, images: ImagesOption
 
 
 def _overview(cache: Cache, view: View) -> Iterator[Node]:
-    settings, summary = cache.settings, cache.store.manifest.summary
+    settings, summary = cache.settings, cache.summary
     yield tag("p.note", f"{settings.describe()}. Details are for the view {view.name}.")
     own = summary.views[view.name]
     tiles = {"images": len(cache), "classes": len(cache.classes), "boxes read": summary.boxes.read}
     tiles |= {"encoded": own.encoded, "lost": own.lost}
     yield tag("div.tiles", *(tag("div", tag("b", f"{n:,}"), what) for what, n in tiles.items()))
-    for line in advice(cache.store.manifest.settings, [own]):
+    for line in cache.advice(view.name):
         yield tag("p.advice", line)
 
 
 def _accounting(cache: Cache) -> Iterator[Node]:
-    summary = cache.store.manifest.summary
+    summary = cache.summary
     boxes = summary.boxes
     yield tag("h2", "Where every box went")
     yield tag(
@@ -83,7 +83,7 @@ def _accounting(cache: Cache) -> Iterator[Node]:
 def _fate_table(title: str, names: Sequence[Node], fates: Counts, left_out: bool) -> Node:
     """A row for each name. The red bars are scaled to the worst share."""
     kept = (fates.sum(axis=1) - fates[:, Fate.LEFT_OUT]).tolist()
-    lost = (fates[:, Fate.COLLIDED] + fates[:, Fate.UNMATCHED]).tolist()
+    lost = fates[:, LOST].sum(axis=1).tolist()
     worst = max([0.05, *(part / whole for part, whole in zip(lost, kept, strict=True) if whole)])
     columns = {
         title: names,
@@ -101,11 +101,11 @@ def _classes(cache: Cache, fates: Counts) -> Iterator[Node]:
         names = [tag("span", tag("bdi", cache.classes[n]), tag("small", f" #{n}")) for n in labels]
         return _fate_table("Class", names, fates[labels], left_out=True)
 
-    totals, lost = fates.sum(axis=1), fates[:, Fate.COLLIDED] + fates[:, Fate.UNMATCHED]
+    totals, lost = fates.sum(axis=1), fates[:, LOST].sum(axis=1)
     order = sorted(range(len(fates)), key=lambda label: (-lost[label], -totals[label]))
     unused = int((totals == 0).sum())
     yield tag("h2", "Classes")
-    empty = f" Without any box: {count(unused, 'class')}." * bool(unused)
+    empty = f" Without any box: {count(unused, 'class')}." if unused else ""
     yield tag("p.note", f"Those that lose most boxes come first, then the most common.{empty}")
     yield listing(order[:_CLASSES_SHOWN])
     if rest := order[_CLASSES_SHOWN:]:
@@ -137,7 +137,8 @@ def _anchors(cache: Cache, statistics: ViewStatistics) -> Iterator[Node]:
     yield tag("h2", "Anchors and strides")
     if not cache.anchors:
         yield tag(
-            "p.note", f"v1 has no anchors. {slots:,} cells of stride {uses[0].stride} hold a box."
+            "p.note",
+            f"This encoder has no anchors. {slots:,} cells of stride {uses[0].stride} hold a box.",
         )
         return
     if boxes:
@@ -158,7 +159,7 @@ def _anchors(cache: Cache, statistics: ViewStatistics) -> Iterator[Node]:
         own = [use for use in uses if use.stride == stride]
         title = tag("b", f"stride {stride}")
         rows.append(row(title, sum(use.slots for use in own), sum(use.nearest for use in own)))
-        rows += [row("{:g} x {:g}".format(*use.shape or ()), use.slots, use.nearest) for use in own]
+        rows += [row("{:g} x {:g}".format(*use.shape), use.slots, use.nearest) for use in own]
     yield table(["Anchor", "Slots owned", "Share of slots", "Best fit for", "Share of boxes"], rows)
 
 
@@ -171,7 +172,7 @@ def _comparison(cache: Cache, view: View) -> Iterator[Node]:
             return tag("span.zero", "size does not fit")
         return tag(
             "span",
-            tag("small", count(own.lost, "box") * bool(own.lost)),
+            tag("small", count(own.lost, "box") if own.lost else ""),
             share(own.lost, boxes, "bad", max(worst, 0.05)),
         )
 
@@ -198,15 +199,15 @@ def _comparison(cache: Cache, view: View) -> Iterator[Node]:
 
 
 def _findings(cache: Cache) -> Iterator[Node]:
-    totals = cache.store.manifest.summary.findings
-    shown = first_few(cache.store.findings(), _FINDINGS_SHOWN)
+    totals = cache.summary.findings
+    shown = first_few(cache.findings(), _FINDINGS_SHOWN)
     yield tag("h2", "Findings of the build")
     if not shown:
         yield tag(
             "p.note", "None: no file was skipped, and no box was invalid or far outside its image."
         )
     for kind, title in FINDING_TITLES.items():
-        if lines := [f.describe(cache.store.source_names) for f in shown if f.kind == kind]:
+        if lines := [f.describe(cache.source_names) for f in shown if f.kind == kind]:
             if (rest := totals[kind] - len(lines)) > 0:
                 lines.append(f"and {rest:,} more: yolo-encode info lists them all")
             items = tag("ul", *(tag("li", line) for line in lines))
@@ -214,12 +215,12 @@ def _findings(cache: Cache) -> Iterator[Node]:
             yield tag("details", tag("summary", f"{title} ({totals[kind]:,})"), items, **opened)
 
 
-def _pictures(cache: Cache, view: View, images: ImagesOption) -> Iterator[Node]:
+def _pictures(cache: Cache, view: View, images: Paths | None) -> Iterator[Node]:
     chosen = choosing.worst(cache, view.name, _PICTURES // 2) + choosing.spread(cache, _PICTURES)
     painter, figures = sheet.painter(cache, view.name, images=images), []
     for panel in map(painter.panel, list(dict.fromkeys(chosen))[:_PICTURES]):
         panel.picture.save(jpeg := io.BytesIO(), "JPEG", quality=85, subsampling=0)
-        blank = " (blank canvas: no usable image file)" * bool(panel.problem)
+        blank = " (blank canvas: no usable image file)" if panel.problem else ""
         caption = tag("figcaption", f"{panel.title}: {panel.counts}{blank}")
         figures.append(tag("figure", picture(jpeg.getvalue(), "jpeg", panel.title), caption))
     yield tag("h2", "Pictures")

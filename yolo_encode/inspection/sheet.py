@@ -7,12 +7,12 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from yolo_encode.cache import Cache
-from yolo_encode.errors import UsageError
-from yolo_encode.images import ImagesOption
 from yolo_encode.inspection import panel
 from yolo_encode.inspection.panel import INK, Mark, Painter, Panel
-from yolo_encode.text import some
+from yolo_encode.store.cache import Cache
+from yolo_encode.support.errors import UsageError
+from yolo_encode.support.paths import Paths
+from yolo_encode.support.text import some
 
 MOST_PANELS = 100
 _GAP, _CAPTION, _HEADER, _LEAST_WIDTH = 12, 24, 62, 640
@@ -33,7 +33,7 @@ def painter(
     cache: Cache,
     view: str | None = None,
     stride: int | None = None,
-    images: ImagesOption = None,
+    images: Paths | None = None,
     font: str | None = None,
     panels: int = 9,
 ) -> Painter:
@@ -42,10 +42,9 @@ def painter(
     if stride is not None and stride not in strides:
         raise UsageError(f"--stride {stride}: the store has {some([*map(str, strides)])}.")
     # The fewer the panels, the larger each, so that small boxes can be told apart.
-    scale = (1024 if panels == 1 else 704 if panels <= 4 else 544 if panels <= 16 else 416) / max(
-        own.size
-    )
-    return Painter(cache, own, stride, cache.store.finder(images), load_font(font, 11), scale)
+    side = 1024 if panels == 1 else 704 if panels <= 4 else 544 if panels <= 16 else 416
+    scale = side / max(own.size)
+    return Painter(cache, own, stride, cache.pictures(images), load_font(font, 11), scale)
 
 
 def draw_sheet(using: Painter, indices: Sequence[int]) -> tuple[Image.Image, list[Panel]]:
@@ -56,16 +55,19 @@ def draw_sheet(using: Painter, indices: Sequence[int]) -> tuple[Image.Image, lis
     across = min(len(panels), max(3, math.ceil(math.sqrt(len(panels)))))
     across = 2 if len(panels) == 4 else across
     step_x, step_y = width + _GAP, height + _CAPTION + _GAP
-    size = max(_GAP + across * step_x, _LEAST_WIDTH), _HEADER + -(-len(panels) // across) * step_y
+    size = (
+        max(_GAP + across * step_x, _LEAST_WIDTH),
+        _HEADER + math.ceil(len(panels) / across) * step_y,
+    )
     sheet = Image.new("RGB", size, "white")
     pen, font = ImageDraw.Draw(sheet, "RGBA"), using.font.font_variant(size=13)
     _header(pen, using, font)
     for place, own in enumerate(panels):
         x, y = _GAP + place % across * step_x, _HEADER + place // across * step_y
         sheet.paste(own.picture, (x, y))
-        counts, title = own.counts + " (no image)" * bool(own.problem), own.title[:200]
+        counts, title = f"{own.counts} (no image)" if own.problem else own.counts, own.title[:200]
         while title and font.getlength(f"{title}   {counts}") > width:
-            title = title[:-2] + "\N{HORIZONTAL ELLIPSIS}" * (len(title) > 2)
+            title = title[:-2] + "\N{HORIZONTAL ELLIPSIS}" if len(title) > 2 else ""
         pen.text((x, y + height + 5), title, INK, font)
         pen.text((x + width, y + height + 5), counts, _MUTED, font, anchor="ra")
     return sheet, panels
@@ -73,13 +75,13 @@ def draw_sheet(using: Painter, indices: Sequence[int]) -> tuple[Image.Image, lis
 
 def _header(pen: ImageDraw.ImageDraw, using: Painter, font: ImageFont.FreeTypeFont) -> None:
     settings = using.cache.settings
-    only = f", stride {using.stride} only" * bool(using.stride)
+    only = f", stride {using.stride} only" if using.stride else ""
     title = f"{using.view.name}, {settings.describe()}{only}"
     pen.text((_GAP, 10), title, INK, font)
     legend = [
         ("encoded", panel.class_colour(0), "decoded from the targets"),
         ("cell", panel.CELL, "responsible cell"),
-        *[("cell", panel.IGNORED_CELL, "ignored")] * (settings.ignore_iou is not None),
+        *([] if settings.ignore_iou is None else [("cell", panel.IGNORED_CELL, "ignored")]),
         ("lost", panel.LOST, "lost"),
         ("dropped", panel.DROPPED, "dropped"),
     ]

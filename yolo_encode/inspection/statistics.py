@@ -1,22 +1,22 @@
 """The numbers in a report."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_encode import limits
-from yolo_encode.annotations import is_kept
-from yolo_encode.cache import Cache
-from yolo_encode.devices import Device
-from yolo_encode.encoders.encoder import Encoder, Fate, count_fates
+from yolo_encode.encoders.encoder import Encoder
 from yolo_encode.encoders.rows import IGNORED
-from yolo_encode.errors import UsageError
-from yolo_encode.geometry import shape_iou, to_input
-from yolo_encode.summary import ViewCounts
-from yolo_encode.targets import Job
-from yolo_encode.views import View
+from yolo_encode.model.fates import Fate, count_fates
+from yolo_encode.model.geometry import shape_iou, to_input
+from yolo_encode.model.summary import ViewCounts
+from yolo_encode.model.views import View
+from yolo_encode.pipeline.batching import Job
+from yolo_encode.pipeline.devices import Device
+from yolo_encode.store.cache import Cache
+from yolo_encode.support import limits
+from yolo_encode.support.errors import UsageError
 
 Counts = NDArray[np.int64]
 SIZE_EDGES = (8, 16, 32, 64, 128, 256)
@@ -27,7 +27,7 @@ _BLOCK = 1 << 15
 
 class AnchorUse(NamedTuple):
     stride: int
-    shape: tuple[float, float] | None  # None for v1
+    shape: tuple[float, float]
     slots: int  # owned by some box
     nearest: int  # boxes for which it has the highest IoU
 
@@ -68,17 +68,14 @@ def view_statistics(cache: Cache, view: View) -> ViewStatistics:
 
 
 def _anchor_use(cache: Cache, view: View, shapes: NDArray[np.float32]) -> list[AnchorUse]:
-    grid, table = cache.encoder.grid(view.size), cache.store.array(f"rows/{view.name}/table")
+    grid, table = cache.encoder.grid(view.size), cache.all_rows(view.name).table
     owned = np.zeros(grid.slots, np.int64)
     for start in range(0, len(table), 32 * _BLOCK):
         part = table[start : start + 32 * _BLOCK]
         owned += np.bincount(part[:, 0][part[:, 1] != IGNORED].astype(int), minlength=grid.slots)
-    if grid.anchors is None:
-        return [AnchorUse(grid.strides[0], None, int(owned.sum()), shapes.shape[1])]
-
     flat = [
         (lv, k, shape)
-        for lv, own in zip(grid.levels, grid.anchors, strict=True)
+        for lv, own in zip(grid.levels, grid.shapes, strict=True)
         for k, shape in enumerate(own)
     ]
     w, h = np.array([shape for _, _, shape in flat], np.float32).T[:, :, None]
@@ -103,17 +100,16 @@ def compare_settings(cache: Cache, view: View) -> Comparison:
     fitting = np.diff(cache.boxes.offsets)[order].cumsum().searchsorted(_SAMPLE_BOXES, "right")
     sample = cache.boxes.of_images(np.sort(order[: max(int(fitting), 1)]))
 
-    own = cache.settings
-    largest = cache.encoder.grid(view.size).strides[-1]
-    anchor = replace(own, encoder="anchor", stride=None, assign=own.assign or "all")
-    v1 = replace(own, encoder="v1", stride=own.stride or largest, anchors=None)
-    alternatives = {
-        f"anchor, {anchor.assign}, last": replace(anchor, collisions="last"),
-        f"anchor, {anchor.assign}, match": replace(anchor, collisions="match"),
-        f"v1, stride {v1.stride}": replace(v1, assign=None, collisions=None, ignore_iou=None),
+    own, largest = cache.settings, cache.encoder.grid(view.size).strides[-1]
+    rule, stride = own.assign or "all", own.stride or largest
+    alternatives: dict[str, dict[str, Any]] = {
+        f"anchor, {rule}, last": {"encoder": "anchor", "collisions": "last"},
+        f"anchor, {rule}, match": {"encoder": "anchor", "collisions": "match"},
+        f"v1, stride {stride}": {"encoder": "v1", "stride": stride},
     }
-    names = sorted(alternatives, key=lambda name: alternatives[name] != own)
-    jobs = [Job(sample, Encoder(len(cache.classes), alternatives[n]), Device("cpu")) for n in names]
+    encoders = {n: Encoder(len(cache.classes), own, **o) for n, o in alternatives.items()}
+    names = sorted(encoders, key=lambda name: encoders[name].settings != cache.encoder.settings)
+    jobs = [Job(sample, encoders[n], Device("cpu"), own.kept_kinds, own.resize) for n in names]
 
     counts = {}
     step = np.lcm.reduce([32, *cache.encoder.grid(view.size).strides]).item()
@@ -122,7 +118,7 @@ def compare_settings(cache: Cache, view: View) -> Comparison:
         other = view if factor == 1 else View(sides[0], sides[1], view.flip)
         if max(other.size) <= limits.INPUT_SIDE:
             counts[other] = [_fates(job, other) for job in jobs]
-    return Comparison(len(sample), int(is_kept(sample.kinds, own).sum()), names, counts)
+    return Comparison(len(sample), int(sample.kept(own.kept_kinds).sum()), names, counts)
 
 
 def _fates(job: Job, view: View) -> ViewCounts | None:

@@ -19,14 +19,22 @@ import numpy as np
 from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
-from yolo_encode.arrays import Array, device_of, namespace, on_device, put_runs, to_numpy
+from yolo_encode.encoders.base import GridEncoder
 from yolo_encode.encoders.rows import IGNORED, Rows
 from yolo_encode.encoders.tables import tables
-from yolo_encode.grid import Grid
+from yolo_encode.support.arrays import Array, device_of, namespace, on_device, put_runs, to_numpy
 
 _BLOCK_BITS = 17
 BLOCK_BYTES = 1 << _BLOCK_BITS
 _HEAD_WORDS = 4
+_MAGIC = 0xFD2FB528
+_FOUR_BYTE_CONTENT_SIZE = 0x80
+# The low three bits of a block's header; its size follows them.
+_RUN_BLOCK, _LAST_BLOCK = 0b010, 0b001
+# A run takes 4 bytes, and a raw block's header 3. These are the bytes of a record's parts.
+_VALUES_AT = 7
+_LABEL_RUN = slice(27, 31)
+_ONE_AT = 34
 
 
 class Chunks(NamedTuple):
@@ -36,17 +44,9 @@ class Chunks(NamedTuple):
     edges: NDArray[np.int64]
 
 
-class Batch(NamedTuple):
-    """A run of images in one view, on the host."""
-
-    rows: Rows
-    fate: NDArray[np.uint8]  # for every box, kept or not
-    chunks: Chunks | None
-
-
 def _run(size: Any) -> Any:
-    """A whole run block as one word: its size, type 1, and the byte 0 to repeat."""
-    return size << 3 | 2
+    """A whole run block as one word: its size, its type, and the byte 0 to repeat."""
+    return (size << 3) | _RUN_BLOCK
 
 
 def _raw(size: int) -> bytes:
@@ -59,17 +59,18 @@ def _padded(part: bytes) -> bytes:
 
 def _head(content_size: int) -> bytes:
     # A 4-byte content size and a window of one block, so that any chunk decodes in little memory.
-    return _padded(struct.pack("<IBBI", 0xFD2FB528, 0x80, (_BLOCK_BITS - 10) << 3, content_size))
+    window = (_BLOCK_BITS - 10) << 3
+    return _padded(struct.pack("<IBBI", _MAGIC, _FOUR_BYTE_CONTENT_SIZE, window, content_size))
 
 
 @lru_cache(maxsize=32)
-def _templates(grid: Grid, device: Any) -> tuple[Array, Array]:
+def _templates(grid: GridEncoder, device: Any) -> tuple[Array, Array]:
     """Each level's head as words, and the bytes that all records share."""
     heads = b"".join(_head(4 * level.slots * grid.channels) for level in grid.levels)
-    if grid.anchors:  # the first two bytes of 1.0 are zeros, and so part of the run
-        record = bytes(4) + _raw(20) + bytes(20) + bytes(4) + _raw(2) + b"\x80\x3f"
-    else:
-        record = bytes(4) + _raw(28) + bytes(28)
+    leading = 4 * (grid.channels - grid.one_hot)
+    record = bytes(4) + _raw(leading) + bytes(leading)
+    if grid.one_hot:  # the first two bytes of 1.0 are zeros, and so part of the run
+        record += bytes(4) + _raw(2) + struct.pack("<f", 1)[2:]
     head_words = np.frombuffer(heads, np.int32).reshape(-1, _HEAD_WORDS)
     return on_device(head_words, device), on_device(
         np.frombuffer(_padded(record), np.uint8), device
@@ -122,9 +123,9 @@ def _frames(rows: Rows) -> tuple[Array, Array]:
 
     words = xp.full((int(starts[-1]),), _run(BLOCK_BYTES), dtype=xp.int32, device=device)
     put_runs(words, start, xp.tile(heads, (images, 1)))
-    record[:, 0] = _run(gap & BLOCK_BYTES - 1)
+    record[:, 0] = _run(gap & (BLOCK_BYTES - 1))
     put_runs(words, through[1:] + (start + _HEAD_WORDS - width - before[:-1])[chunk], record)
-    words[start + size - 2] = xp.astype(_run(tail & BLOCK_BYTES - 1) | 1, xp.int32)  # 1: the last
+    words[start + size - 2] = xp.astype(_run(tail & (BLOCK_BYTES - 1)) | _LAST_BLOCK, xp.int32)
     return words, starts
 
 
@@ -134,14 +135,14 @@ def _records(rows: Rows, template: Array) -> tuple[Array, Any]:
     record = xp.tile(template, (len(rows.table), 1))
     if not len(record):  # torch cannot view an empty tensor as another type
         return xp.zeros((0, len(template) // 4), dtype=xp.int32, device=record.device), 0
-    values = rows.leading_channels().view(xp.uint8)
+    values = rows.grid.leading_channels(rows.table).view(xp.uint8)
     used = values.shape[1]
-    record[:, 7 : 7 + used] = values
-    if rows.grid.anchors:
+    record[:, _VALUES_AT : _VALUES_AT + used] = values
+    if rows.grid.one_hot:
         label = rows.label
         ignored = label == IGNORED
         skipped = 4 * (label + ignored) + 2
-        record[:, 27:31] = xp.astype(_run(skipped), xp.int32)[:, None].view(xp.uint8)
-        record[ignored, 34:] = 0
+        record[:, _LABEL_RUN] = xp.astype(_run(skipped), xp.int32)[:, None].view(xp.uint8)
+        record[ignored, _ONE_AT:] = 0
         used = used + skipped + 2
     return record.view(xp.int32), used

@@ -1,87 +1,19 @@
 """A store's manifest and its list of files, from a folder or a URL."""
 
 import json
-import os
-import re
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, Protocol, TypeVar
+from typing import TypeVar
 
-from xxhash import xxh3_128, xxh3_128_hexdigest
+from xxhash import xxh3_128_hexdigest
 
-from yolo_encode.settings import StrPath
-from yolo_encode.store.layout import LISTING, LISTING_ATTRIBUTE, ROOT
-from yolo_encode.store.manifest import Damaged, Manifest, NoStore, parse_manifest
-from yolo_encode.text import some
+from yolo_encode.store.damage import Damaged, NoStore
+from yolo_encode.store.locations.location import Entry, Location
+from yolo_encode.store.manifest import Manifest, parse_manifest
+from yolo_encode.store.schema import LISTING, LISTING_ATTRIBUTE, ROOT
+from yolo_encode.support.text import some
 
 Result = TypeVar("Result")
-
-
-class Entry(NamedTuple):
-    size: int
-    digest: str
-
-
-class Location(Protocol):
-    """Files by their path inside a store. `str()` names the store in messages."""
-
-    def open(self, name: str) -> AbstractContextManager[BinaryIO]:
-        """Raises FileNotFoundError if there is no such file."""
-
-    def sizes(self, names: Iterable[str]) -> dict[str, int]:
-        """Files that are missing are left out."""
-
-    def local(self, contents: "Contents", names: list[str]) -> Path:
-        """A folder on this machine that holds these files."""
-
-
-def beside(store: Path, purpose: str) -> Path:
-    """A hidden path next to the store, and so on the same file system."""
-    return store.with_name(f".{store.name}.yolo-encode-{purpose}")
-
-
-class Folder:
-    def __init__(self, path: StrPath) -> None:
-        self._given, self.path = os.fspath(path), Path(path).resolve()
-
-    def __str__(self) -> str:
-        return self._given
-
-    def _current(self) -> Path:
-        """Between the two renames that replace a store, the old one still counts."""
-        if not self.path.exists() and (previous := beside(self.path, "old")).exists():
-            return previous
-        return self.path
-
-    def open(self, name: str) -> BinaryIO:
-        try:
-            return (self._current() / name).open("rb")
-        except (NotADirectoryError, IsADirectoryError):
-            raise FileNotFoundError(name) from None
-
-    def sizes(self, names: Iterable[str]) -> dict[str, int]:
-        found, folder = {}, self._current()
-        for name in names:
-            with suppress(FileNotFoundError, NotADirectoryError):
-                found[name] = os.stat(f"{folder}/{name}").st_size
-        return found
-
-    def local(self, contents: "Contents", names: list[str]) -> Path:
-        return self._current()
-
-
-def is_url(store: StrPath) -> bool:
-    return isinstance(store, str) and re.match(r"[\w+.:-]{2,}://", store) is not None
-
-
-def locate(store: StrPath, storage_options: dict[str, Any] | None = None) -> Location:
-    if not is_url(store):
-        return Folder(store)
-    from yolo_encode.store.remote import Remote
-
-    return Remote(str(store), storage_options)
 
 
 @dataclass(frozen=True)
@@ -108,13 +40,6 @@ class Contents:
     def read(self, name: str) -> bytes:
         """A small file's checked bytes."""
         return _checked(self.location, name, self.files[name].digest)
-
-
-def stream_digest(file: BinaryIO) -> str:
-    digest = xxh3_128()
-    while block := file.read(1 << 20):
-        digest.update(block)
-    return digest.hexdigest()
 
 
 def read_file(location: Location, name: str) -> bytes | None:

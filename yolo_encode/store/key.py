@@ -6,9 +6,10 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_128_hexdigest
 
-from yolo_encode.images import Lookup
-from yolo_encode.settings import Settings
-from yolo_encode.store.layout import FORMAT
+from yolo_encode.model.lookups import Lookup
+from yolo_encode.store.schema import FORMAT
+from yolo_encode.store.settings import Settings
+from yolo_encode.support.options import in_use
 
 ENCODER_VERSION = 1
 """Raise this whenever the same inputs would give another store, so that old ones are rebuilt."""
@@ -24,4 +25,6 @@ def digest(value: object) -> str:
 
 
 def store_key(settings: Settings, source_digests: list[str], lookups: list[Lookup]) -> str:
-    return digest([FORMAT, ENCODER_VERSION, settings, source_digests, lookups])
+    # Options that are not in use are left out, so that adding one makes no store stale.
+    used = {name: value for name, value in vars(settings).items() if in_use(value)}
+    return digest([FORMAT, ENCODER_VERSION, used, source_digests, lookups])

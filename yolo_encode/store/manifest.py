@@ -8,30 +8,13 @@ from typing import Any
 
 import msgspec
 
-from yolo_encode.anchors import Anchors
-from yolo_encode.errors import StoreError
-from yolo_encode.settings import Settings
+from yolo_encode.model.anchors import Anchors
+from yolo_encode.model.summary import Summary
+from yolo_encode.store.damage import Damaged, NoStore
 from yolo_encode.store.key import digest, plain
-from yolo_encode.store.layout import ATTRIBUTE, FORMAT
-from yolo_encode.summary import Summary
-
-
-class Damaged(StoreError):
-    """A store of ours in which something is missing, cut or altered."""
-
-    def __init__(self, store: object, what: str) -> None:
-        super().__init__(store, what)
-        self.what = what
-
-    def __str__(self) -> str:
-        return (
-            f"{self.args[0]} is damaged: {self.what}. "
-            "Rebuild it by running its build command with --force, or copy it again."
-        )
-
-
-class NoStore(StoreError):
-    """There is no store of ours at a path."""
+from yolo_encode.store.schema import ATTRIBUTE, FORMAT
+from yolo_encode.store.settings import Settings
+from yolo_encode.support.errors import StoreError
 
 
 class Origin(msgspec.Struct):

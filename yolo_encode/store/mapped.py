@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_hexdigest
 
-from yolo_encode.store import layout
+from yolo_encode.store import schema
 from yolo_encode.store.contents import Contents
-from yolo_encode.store.manifest import Damaged
+from yolo_encode.store.damage import Damaged
 
 Stamp = tuple[int, ...]
 
@@ -22,8 +22,8 @@ class Mapped:
     """The file is opened at once, so that a rebuild cannot take it away, and read on first use."""
 
     def __init__(self, contents: Contents, folder: Path, name: str, checked: Stamp | None) -> None:
-        self._store, self._column = str(contents.location), layout.column(name)
-        self._name = layout.chunk_of(name)
+        self._store, self._column = str(contents.location), schema.column(name)
+        self._name = schema.chunk_of(name)
         self._entry = contents.files.get(self._name)
         self.checked = checked
         self._array: NDArray[Any] | None = None
@@ -74,4 +74,6 @@ class Strings(Sequence[str]):
         places = range(len(starts) - 1)[index]
         if isinstance(places, int):
             return self[places : places + 1][0]
-        return [str(text[starts[at] + 4 : starts[at + 1]], "utf-8") for at in places]
+        return [
+            str(text[starts[at] + schema.LENGTH_BYTES : starts[at + 1]], "utf-8") for at in places
+        ]

@@ -9,13 +9,15 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from yolo_encode.errors import StoreError
-from yolo_encode.store import layout
-from yolo_encode.store.contents import Folder, beside, read_contents
-from yolo_encode.store.manifest import Damaged, Manifest, NoStore
+from yolo_encode.store import schema
+from yolo_encode.store.contents import read_contents
+from yolo_encode.store.damage import Damaged, NoStore
+from yolo_encode.store.locations.folder import Folder, beside
+from yolo_encode.store.manifest import Manifest
+from yolo_encode.support.errors import StoreError
 
 
 def check_replaceable(store: Folder) -> None:
@@ -32,32 +34,6 @@ def check_replaceable(store: Folder) -> None:
             ) from None
     if os.path.ismount(store.path):
         raise StoreError(f"{store} is a mount point, which cannot be replaced. Build inside it.")
-
-
-@contextmanager
-def locked(store: Path) -> Iterator[None]:
-    """Wait for other builds of this store. The system frees the lock of a killed process."""
-    from filelock import FileLock
-
-    store.parent.mkdir(parents=True, exist_ok=True)
-    path = beside(store, "lock")
-    while True:
-        with path.open("ab") as seen, FileLock(path, fallback_to_soft=False):
-            # Each holder deletes the file, so a waiter may have locked one that is gone.
-            if _is_at(seen.fileno(), path):
-                try:
-                    yield
-                finally:
-                    with suppress(OSError):  # Windows does not delete an open file
-                        path.unlink()
-                return
-
-
-def _is_at(descriptor: int, path: Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(descriptor), path.stat())
-    except FileNotFoundError:
-        return False
 
 
 def has_leftovers(store: Path) -> bool:
@@ -95,10 +71,10 @@ def staged(store: Path) -> Iterator[Path]:
 
 def replace_manifest(store: Path, manifest: Manifest) -> None:
     """Rewrite our attribute alone, atomically. The lock must be held."""
-    document = json.loads((store / layout.ROOT).read_bytes())
-    document["attributes"][layout.ATTRIBUTE] = manifest.attribute()
+    document = json.loads((store / schema.ROOT).read_bytes())
+    document["attributes"][schema.ATTRIBUTE] = manifest.attribute()
     beside(store, "root").write_text(json.dumps(document, indent=2))
-    beside(store, "root").replace(store / layout.ROOT)
+    beside(store, "root").replace(store / schema.ROOT)
 
 
 def _exchange(first: Path, second: Path) -> bool:
@@ -114,7 +90,7 @@ def _dissolve(folder: Path, prefix: str, store: Path) -> None:
     """Delete our files in a folder that is done with, and move the user's into the store."""
     for path in list(folder.iterdir()):
         name = prefix + path.name
-        if not layout.is_ours(name):
+        if not schema.is_ours(name):
             target = store / name
             target.parent.mkdir(parents=True, exist_ok=True)
             while os.path.lexists(target):

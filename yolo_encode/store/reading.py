@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
-from yolo_encode.annotations import BoxColumns
-from yolo_encode.errors import StoreError, UsageError
-from yolo_encode.images import ImageFinder, ImagesOption, Lookup, given_folders
-from yolo_encode.store import layout
-from yolo_encode.store.contents import Contents, Folder, Location, with_contents
+from yolo_encode.images.finding import ImageFinder, given_folders
+from yolo_encode.model.annotations import BoxColumns
+from yolo_encode.model.lookups import Lookup
+from yolo_encode.model.summary import Finding
+from yolo_encode.model.views import twin_name
+from yolo_encode.store import schema
+from yolo_encode.store.contents import Contents, with_contents
+from yolo_encode.store.locations.folder import Folder
+from yolo_encode.store.locations.location import Location
 from yolo_encode.store.mapped import Mapped, Stamp, Strings
 from yolo_encode.store.records import from_lines
-from yolo_encode.summary import Finding
-from yolo_encode.text import quote, some
+from yolo_encode.support.errors import StoreError, UsageError
+from yolo_encode.support.paths import Paths
+from yolo_encode.support.text import quote, some
 
 
 def open_store(location: Location, views: Sequence[str] | None = None) -> Store:
@@ -42,9 +47,10 @@ class Store:
             if name not in stored:
                 raise no_such_view(name, list(stored))
         self.views = stored if views is None else {name: stored[name] for name in views}
-        names = layout.column_names(list(self.views))
-        chunks = [chunk for chunk in map(layout.chunk_of, names) if chunk in contents.files]
-        folder = contents.location.local(contents, chunks)
+        names = schema.column_names(list(self.views))
+        chunks = [chunk for chunk in map(schema.chunk_of, names) if chunk in contents.files]
+        files = {chunk: contents.files[chunk] for chunk in chunks}
+        folder = contents.location.local(self.manifest.listing_digest, files)
         self.columns = {
             name: Mapped(contents, folder, name, (checked or {}).get(name)) for name in names
         }
@@ -53,10 +59,10 @@ class Store:
         return self.columns[name].get()
 
     def strings(self, name: str) -> Strings:
-        return Strings(self.columns[name], self.columns[layout.starts_of(name)])
+        return Strings(self.columns[name], self.columns[schema.starts_of(name)])
 
     def boxes(self) -> BoxColumns:
-        return BoxColumns(**{field: self.array(name) for field, name in layout.BOX_COLUMNS.items()})
+        return BoxColumns(**{field: self.array(name) for field, name in schema.BOX_COLUMNS.items()})
 
     def findings(self) -> list[Finding]:
         return from_lines(self.strings("meta/findings")[:], Finding)
@@ -68,7 +74,7 @@ class Store:
     def source_names(self) -> list[str]:
         return [Path(origin.path).name for origin in self.manifest.origins]
 
-    def finder(self, images: ImagesOption) -> ImageFinder:
+    def finder(self, images: Paths | None) -> ImageFinder:
         """For the folders given, or else for those that a local store remembers."""
         location, origins = self.contents.location, self.manifest.origins
         if folders := given_folders(images, len(origins)):
@@ -78,13 +84,6 @@ class Store:
         return ImageFinder(
             [[Path(os.path.normpath(location.path / f)) for f in o.image_folders] for o in origins]
         )
-
-    def image_paths(self, finder: ImageFinder, part: slice = slice(None)) -> Iterator[str | None]:
-        names = (self.strings(f"images/{name}")[part] for name in ("xml_path", "file_name"))
-        return map(finder.find, self.array("images/source")[part].tolist(), *names)
-
-    def image_path(self, finder: ImageFinder, index: int) -> str | None:
-        return next(self.image_paths(finder, slice(index, index + 1)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The stamps spare each worker from hashing again what this process has checked.
@@ -107,5 +106,5 @@ def _reopen(contents: Contents, views: list[str], checked: dict[str, Stamp | Non
 
 
 def no_such_view(name: str, views: list[str]) -> UsageError:
-    advice = " Build it with --flip." * (name.removesuffix("-flip") in views)
+    advice = " Build it with --flip." if twin_name(name, flip=False) in views else ""
     return UsageError(f"The store has no view {quote(name)}, only {some(views)}.{advice}")

@@ -5,22 +5,34 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from numcodecs import VLenUTF8
 from numpy.typing import NDArray
 from xxhash import xxh3_128
 
-from yolo_encode.annotations import Annotations
-from yolo_encode.encoders.encoder import count_fates
-from yolo_encode.grid import Grid, Level
-from yolo_encode.store import layout
-from yolo_encode.store.chunks import Batch, Chunks, shard_index
-from yolo_encode.store.contents import Entry
+from yolo_encode.encoders.base import GridEncoder
+from yolo_encode.encoders.rows import Rows
+from yolo_encode.model.annotations import Annotations
+from yolo_encode.model.fates import count_fates
+from yolo_encode.model.grid import Level
+from yolo_encode.model.summary import ViewCounts
+from yolo_encode.store import metadata, schema
+from yolo_encode.store.chunks import Chunks, shard_index
+from yolo_encode.store.locations.location import Entry
+from yolo_encode.store.manifest import Manifest
 from yolo_encode.store.records import to_lines
-from yolo_encode.summary import ViewCounts
+
+
+class Encoded(NamedTuple):
+    """A run of images in one view, on the host."""
+
+    rows: Rows
+    fate: NDArray[np.uint8]  # for every box, kept or not
+    chunks: Chunks | None
 
 
 @dataclass
@@ -28,13 +40,11 @@ class Written:
     """What the metadata has to describe."""
 
     files: dict[str, Entry] = field(default_factory=dict)
-    columns: dict[str, int] = field(default_factory=dict)  # their lengths
-    dense: dict[str, Level] = field(default_factory=dict)
+    arrays: dict[str, metadata.Document] = field(default_factory=dict)
 
     def add(self, other: Written) -> None:
         self.files |= other.files
-        self.columns |= other.columns
-        self.dense |= other.dense
+        self.arrays |= other.arrays
 
 
 class Writer(ExitStack):
@@ -53,20 +63,22 @@ class Writer(ExitStack):
         strings = {
             "images/id": data.ids,
             "images/file_name": data.file_names,
-            "images/xml_path": data.xml_paths,
+            "images/xml_path": data.label_files,
             "meta/findings": to_lines(data.findings),
             "meta/lookups": to_lines(data.lookups),
         }
         for name, values in strings.items():
             self._strings(name, values)
         self._array("images/source", data.sources)
-        for attribute, name in layout.BOX_COLUMNS.items():
+        for attribute, name in schema.BOX_COLUMNS.items():
             self._array(name, getattr(data, attribute))
 
-    def view(self, name: str, grid: Grid, images: int, batches: Iterable[Batch]) -> ViewCounts:
+    def view(
+        self, name: str, grid: GridEncoder, images: int, batches: Iterable[Encoded]
+    ) -> ViewCounts:
         """Write one view from its batches, which come in order."""
         table = _Column(self, f"rows/{name}/table")
-        dense = [_Shards(self, name, level, images) for level in grid.levels]
+        dense = [_Shards(self, name, grid, level, images) for level in grid.levels]
         offsets, fates = [np.zeros(1, np.int64)], []
         for batch in batches:
             offsets.append(batch.rows.offsets[1:] + table.length)
@@ -80,6 +92,20 @@ class Writer(ExitStack):
         self._array(f"rows/{name}/fate", fate := np.concatenate(fates))
         return count_fates(fate)
 
+    def finish(self, manifest: Manifest) -> Manifest:
+        """Describe what was written, then list all files, and last write the root."""
+        arrays = self.written.arrays
+        groups = {str(parent) for name in arrays for parent in PurePosixPath(name).parents}
+        for node, document in (dict.fromkeys(groups, metadata.group()) | arrays).items():
+            if (name := str(PurePosixPath(node, "zarr.json"))) not in (schema.ROOT, schema.LISTING):
+                self.file(name, metadata.as_bytes(document))
+        listing = {schema.LISTING_ATTRIBUTE: dict(sorted(self.written.files.items()))}
+        self.file(schema.LISTING, metadata.as_bytes(metadata.group(listing)))
+        manifest = replace(manifest, listing_digest=self.written.files[schema.LISTING].digest)
+        root = metadata.group({schema.ATTRIBUTE: manifest.attribute()})
+        self.file(schema.ROOT, metadata.as_bytes(root))
+        return manifest
+
     def _array(self, name: str, values: NDArray[Any]) -> None:
         column = _Column(self, name)
         column.append(values)
@@ -87,11 +113,11 @@ class Writer(ExitStack):
 
     def _strings(self, name: str, values: Sequence[str]) -> None:
         if values:
-            self.file(layout.chunk_of(name), VLenUTF8().encode(np.array(values, object)))
-        self.written.columns[name] = len(values)
-        # The chunk starts with a count, and each string with its length, of 4 bytes each.
-        sizes = 4 + np.fromiter(map(len, map(str.encode, values)), np.int64, len(values))
-        self._array(layout.starts_of(name), 4 + np.cumulative_sum(sizes, include_initial=True))
+            self.file(schema.chunk_of(name), VLenUTF8().encode(np.array(values, object)))
+        self.written.arrays[name] = metadata.column(name, len(values))
+        lengths = np.fromiter(map(len, map(str.encode, values)), np.int64, len(values))
+        starts = np.cumulative_sum(schema.LENGTH_BYTES + lengths, include_initial=True)
+        self._array(schema.starts_of(name), schema.LENGTH_BYTES + starts)
 
 
 class _File:
@@ -120,33 +146,38 @@ class _Column:
 
     def append(self, values: NDArray[Any]) -> None:
         if len(values):
-            self._file = self._file or _File(self._writer, layout.chunk_of(self._name))
-            self._file.write(np.ascontiguousarray(values, layout.column(self._name).dtype).data)
+            self._file = self._file or _File(self._writer, schema.chunk_of(self._name))
+            self._file.write(np.ascontiguousarray(values, schema.column(self._name).dtype).data)
             self.length += len(values)
 
     def close(self) -> None:
         if self._file:
             self._file.close()
-        self._writer.written.columns[self._name] = self.length
+        self._writer.written.arrays[self._name] = metadata.column(self._name, self.length)
 
 
 class _Shards:
     """One stride's dense array, filled image by image."""
 
-    def __init__(self, writer: Writer, view: str, level: Level, images: int) -> None:
-        self._writer, self._level, self._images = writer, level, images
+    def __init__(
+        self, writer: Writer, view: str, grid: GridEncoder, level: Level, images: int
+    ) -> None:
+        self._writer, self._images = writer, images
+        self._document = metadata.dense(images, level.stride, grid.axes(level), grid.channels)
         self._name = f"targets/{view}/stride{level.stride}"
-        self._capacity = layout.shard_capacity(images)
+        self._capacity = schema.shard_capacity(images)
         self._done = 0
         self._sizes: list[int] = []
 
     def append(self, chunks: Chunks, level: int, images: int) -> None:
-        self._writer.written.dense[self._name] = self._level
+        self._writer.written.arrays[self._name] = self._document
         edges = chunks.edges[level * images :][: images + 1]
         while len(edges) > 1:
             if not self._sizes:
-                key = f"{self._done // self._capacity}{'/0' * len(self._level.shape)}"
-                self._file = _File(self._writer, f"{self._name}/c/{key}")
+                self._file = _File(
+                    self._writer,
+                    metadata.shard_name(self._name, self._document, self._done // self._capacity),
+                )
             fitting = edges[: self._capacity - len(self._sizes) + 1]
             self._file.write(chunks.data[fitting[0] : fitting[-1]])
             self._sizes += np.diff(fitting).tolist()

@@ -11,16 +11,14 @@ import torch
 from torch import Tensor
 from torch.utils import data
 
-from yolo_encode.cache import Cache, open
 from yolo_encode.encoders.rows import Rows
-from yolo_encode.errors import InputError
-from yolo_encode.images import ImagesOption
-from yolo_encode.pictures import network_input
-from yolo_encode.settings import StrPath
-from yolo_encode.text import quote, some
+from yolo_encode.store.cache import Cache, open
+from yolo_encode.support.paths import Paths, StrPath
 
 
 class Sample(NamedTuple):
+    """One image of a `Dataset`."""
+
     image: Tensor  # uint8 [3, H, W], RGB
     rows: Rows
     number: int  # the image's index in the store
@@ -49,6 +47,7 @@ class Batch:
 
 
 def collate(samples: Sequence[Sample]) -> Batch:
+    """Join `samples` of one size: the `collate_fn` for a DataLoader."""
     images, rows, indices, views = zip(*samples, strict=True)
     joined = Rows.concat([part.numpy() for part in rows]).torch()
     # In a worker, torch's own collate stacks straight into shared memory.
@@ -59,15 +58,20 @@ class Dataset(data.Dataset[Sample]):
     """`dataset[i]` is an image in `view`, and `dataset[i, name]` that image in another view."""
 
     def __init__(
-        self, cache: Cache | StrPath, *, images: ImagesOption = None, view: str | None = None
+        self, cache: Cache | StrPath, *, images: Paths | None = None, view: str | None = None
     ) -> None:
+        """Pair a store's images with its rows.
+
+        Args:
+            cache: An open store, or its path.
+            images: The images' folder, or one for each source. By default those remembered.
+            view: The name of the view that `dataset[i]` gives. By default the first.
+        """
         self.cache = cache if isinstance(cache, Cache) else open(cache)
         self.view = self.cache.view(view).name
-        self._finder = self.cache.store.finder(images)
-        # Checked once here, and not again by each worker in each epoch.
-        for column in self.cache.store.columns.values():
-            column.get()
-        self._path(0)  # a wrong folder shows now, and not inside a worker
+        self._pictures = self.cache.pictures(images)
+        self.cache.check()
+        self._pictures.path(0)  # a wrong folder shows now, and not inside a worker
 
     def __len__(self) -> int:
         return len(self.cache)
@@ -75,18 +79,6 @@ class Dataset(data.Dataset[Sample]):
     def __getitem__(self, key: int | tuple[int, str]) -> Sample:
         index, name = key if isinstance(key, tuple) else (key, self.view)
         cache, index = self.cache, range(len(self))[index]
-        width, height = cache.store.array("images/size")[index].tolist()
-        view, resize = cache.view(name), cache.settings.resize
-        picture = network_input(self._path(index), (width, height), view, resize)
+        picture = self._pictures.load(index, cache.view(name))
         image = torch.from_numpy(np.array(picture)).permute(2, 0, 1)
         return Sample(image, cache.sparse([index], name), index, name)
-
-    def _path(self, index: int) -> str:
-        if path := self.cache.store.image_path(self._finder, index):
-            return path
-        folders = self._finder.folders[self.cache.store.array("images/source")[index]]
-        raise InputError(
-            f"The image {quote(self.cache.ids[index])} ({quote(self.cache.file_names[index])}) "
-            f"was not found{' in ' * bool(folders)}{some([str(folder) for folder in folders])}. "
-            "Give its folder with images=."
-        )

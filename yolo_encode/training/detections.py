@@ -8,15 +8,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from yolo_encode.arrays import Array, to_numpy, to_torch
-from yolo_encode.cache import Cache, Indices
+from yolo_encode.encoders.base import GridEncoder
 from yolo_encode.encoders.decoding import distinct, flattened, row_boxes, rows_of, slot_boxes
 from yolo_encode.encoders.rows import Rows
-from yolo_encode.errors import UsageError
-from yolo_encode.geometry import corners, to_source
-from yolo_encode.grid import Grid
-from yolo_encode.training.losses import cell_offset
-from yolo_encode.views import View
+from yolo_encode.model.geometry import corners, to_source
+from yolo_encode.model.views import View
+from yolo_encode.store.cache import Cache, Indices
+from yolo_encode.support.arrays import Array, to_numpy, to_torch
+from yolo_encode.support.errors import UsageError
 
 Views = str | Sequence[str] | None
 _MOST_CANDIDATES = 3000  # for each image, by score, before NMS
@@ -34,14 +33,14 @@ class _Frames:
     """The way back from each image of a batch to its source."""
 
     def __init__(self, cache: Cache, indices: Indices, view: Views) -> None:
-        self.sizes = cache.store.array("images/size")[to_numpy(indices)]
+        self.sizes = cache.boxes.sizes[to_numpy(indices)]
         names = [view] * len(self.sizes) if view is None or isinstance(view, str) else view
         self.views: list[View] = [cache.view(name) for name in names]
         if len(self.views) != len(self.sizes) or len({own.size for own in self.views}) != 1:
             raise UsageError("Give at least one index, and one view or one of one size for each.")
         self.grid, self._resize = cache.encoder.grid(self.views[0].size), cache.settings.resize
 
-    def check(self, grid: Grid, images: int) -> None:
+    def check(self, grid: GridEncoder, images: int) -> None:
         if grid != self.grid or images != len(self.sizes):
             raise UsageError(
                 "The batch does not have the length of `indices` and the size of `view`."
@@ -67,7 +66,7 @@ def decode_targets(
         targets = cache.sparse(indices, frames.views[0].name, flip=[v.flip for v in frames.views])
     rows = (targets if isinstance(targets, Rows) else rows_of(frames.grid, targets)).numpy()
     frames.check(rows.grid, len(rows))
-    boxes = distinct(row_boxes(rows)[0], cache.settings.assign)
+    boxes = distinct(row_boxes(rows)[0], frames.grid)
     edges = np.searchsorted(boxes.image, np.arange(1, len(rows)))
     columns = (corners(boxes), boxes.label, np.ones(len(boxes.label), np.float32))
     parts = zip(*(np.split(column, edges) for column in columns), strict=True)
@@ -91,12 +90,7 @@ def decode_predictions(
     """
     frames = _Frames(cache, indices, view)
     grid = frames.grid
-    if not isinstance(predictions, Mapping):
-        conf, cls, box = predictions
-        predictions = {grid.strides[0]: torch.cat([conf, box, cls], dim=-1)}
-    elif not grid.anchors:
-        raise UsageError("v1's predictions are the tuple (conf, cls, box).")
-    levels = flattened(grid, predictions, 5 + grid.classes)
+    levels = flattened(grid, grid.logits(predictions), 5 + grid.classes)
     frames.check(grid, len(levels[0]))
     found = []
     for image in range(len(levels[0])):
@@ -108,18 +102,13 @@ def decode_predictions(
     return found
 
 
-def _candidates(grid: Grid, logits: Tensor, min_score: float) -> tuple[Tensor, ...]:
+def _candidates(grid: GridEncoder, logits: Tensor, min_score: float) -> tuple[Tensor, ...]:
     """The slots that score enough, best first, with each one's best class and its values."""
-    classes = logits[:, 5:]
-    if grid.anchors:
-        best, label = classes.max(dim=1)
-        chance = best.sigmoid()
-    else:
-        chance, label = classes.softmax(dim=1).max(dim=1)
+    chance, label = grid.best_class(logits[:, 5:])
     score = logits[:, 0].sigmoid() * chance
     slot = torch.nonzero(score >= min_score)[:, 0]
     slot = slot[score[slot].argsort(descending=True, stable=True)[:_MOST_CANDIDATES]]
-    centre = cell_offset(logits[slot, 1:3]) if grid.anchors else logits[slot, 1:3].sigmoid()
+    centre = grid.cell_offset(logits[slot, 1:3])
     # An untrained model's sizes could overflow exp.
     return slot, label[slot], score[slot], torch.cat([centre, logits[slot, 3:5].clamp(-20, 20)], 1)
 

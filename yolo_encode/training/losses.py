@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from yolo_encode.errors import UsageError
+from yolo_encode.encoders.anchor import AnchorEncoder
+from yolo_encode.support.errors import UsageError
 
 
 class Loss(NamedTuple):
@@ -65,11 +66,6 @@ def v1_loss(conf: Tensor, cls: Tensor, box: Tensor, target: Tensor | Mapping[int
     return Loss(*parts, parts[0] + parts[1] + parts[2])
 
 
-def cell_offset(logits: Tensor) -> Tensor:
-    """The anchor encoder's tx and ty. The ratio rule needs all of -0.5 to 1.5."""
-    return 2 * logits.sigmoid() - 0.5
-
-
 def anchor_loss(predictions: Mapping[int, Tensor], targets: Mapping[int, Tensor]) -> Loss:
     """For logits shaped like the targets: `{stride: [B, H/s, W/s, A, 5 + C]}`.
 
@@ -86,7 +82,10 @@ def anchor_loss(predictions: Mapping[int, Tensor], targets: Mapping[int, Tensor]
         owned = torch.nonzero(conf > 0, as_tuple=True)
         given, wanted = _precise(logits[owned]), target[owned]
         classification = _bce(given[:, 5:], wanted[:, 5:]) * wanted[:, :1]
-        errors = torch.cat([cell_offset(given[:, 1:3]), given[:, 3:5]], dim=1) - wanted[:, 1:5]
+        errors = (
+            torch.cat([AnchorEncoder.cell_offset(given[:, 1:3]), given[:, 3:5]], dim=1)
+            - wanted[:, 1:5]
+        )
         box = errors**2 * wanted[:, :1]
         sums.append(torch.stack([objectness.sum(), classification.sum(), box.sum()]) / len(target))
     parts = torch.stack(sums).sum(dim=0)

@@ -1,13 +1,14 @@
 """The classic YOLO recipe over cached views: a size for each batch, a flip for each image."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 from torch import distributed
 from torch.utils.data import Sampler
 
-from yolo_encode.cache import Cache
-from yolo_encode.errors import UsageError
+from yolo_encode.store.cache import Cache
+from yolo_encode.support.errors import UsageError
 from yolo_encode.training.dataset import Dataset
 
 
@@ -47,7 +48,7 @@ class BatchSampler(Sampler[list[tuple[int, str]]]):
         self._batch_size, self._seed, self._shuffle = batch_size, seed, shuffle
         self._rank, self._world_size, self._epoch = rank, world_size, 0
         # Without drop_last, the first images come again so that the shares are equal.
-        self._share = -(-self._images // world_size)
+        self._share = math.ceil(self._images / world_size)
         if drop_last:
             self._share = self._images // (world_size * batch_size) * batch_size
 
@@ -55,7 +56,7 @@ class BatchSampler(Sampler[list[tuple[int, str]]]):
         self._epoch = epoch
 
     def __len__(self) -> int:
-        return -(-self._share // self._batch_size)
+        return math.ceil(self._share / self._batch_size)
 
     def __iter__(self) -> Iterator[list[tuple[int, str]]]:
         rng = np.random.default_rng([self._seed, self._epoch])

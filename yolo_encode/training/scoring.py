@@ -9,9 +9,9 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from yolo_encode.annotations import Kind, is_kept
-from yolo_encode.arrays import Array
-from yolo_encode.cache import Cache
+from yolo_encode.model.annotations import Kind
+from yolo_encode.store.cache import Cache
+from yolo_encode.support.arrays import Array
 from yolo_encode.training.detections import Detections
 
 
@@ -26,7 +26,7 @@ def evaluate(cache: Cache, detections: Mapping[int, Detections]) -> Score:
     Crowds, and difficult boxes that the store left out, count neither for nor against.
     """
     data = cache.boxes
-    ignored = ~is_kept(data.kinds, cache.settings) | (data.kinds == Kind.CROWD)
+    ignored = ~data.kept(cache.settings.kept_kinds) | (data.kinds == Kind.CROWD)
     truth = _entries(data.image, data.xyxy, data.labels, "iscrowd", ignored)
     found = [
         entry

@@ -1,0 +1,36 @@
+from .encoders.encoder import Encoder as Encoder
+from .encoders.rows import Rows as Rows
+from .formats.coco import read_coco as read_coco
+from .formats.voc import read_voc as read_voc
+from .model.annotations import Annotations as Annotations
+from .model.annotations import BoxColumns as BoxColumns
+from .model.fates import Fate as Fate
+from .model.summary import BoxCounts as BoxCounts
+from .model.summary import Finding as Finding
+from .model.views import View as View
+from .pipeline.building import BuildResult as BuildResult
+from .pipeline.building import build as build
+from .store.cache import Cache as Cache
+from .store.cache import open as open
+from .store.settings import Settings as Settings
+from .support.errors import DeviceError as DeviceError
+from .support.errors import Error as Error
+from .support.errors import InputError as InputError
+from .support.errors import StoreError as StoreError
+from .support.errors import UsageError as UsageError
+from .training.dataset import Batch as Batch
+from .training.dataset import Dataset as Dataset
+from .training.dataset import Sample as Sample
+from .training.dataset import collate as collate
+from .training.detections import Detections as Detections
+from .training.detections import decode_predictions as decode_predictions
+from .training.detections import decode_targets as decode_targets
+from .training.losses import Loss as Loss
+from .training.losses import anchor_loss as anchor_loss
+from .training.losses import objectness_loss as objectness_loss
+from .training.losses import v1_loss as v1_loss
+from .training.sampler import BatchSampler as BatchSampler
+from .training.scoring import Score as Score
+from .training.scoring import evaluate as evaluate
+
+__version__: str

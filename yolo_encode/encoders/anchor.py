@@ -1,0 +1,88 @@
+"""The anchor encoder: for each stride `[rows, cols, A, 5 + C]` of `conf, tx, ty, tw, th, label`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from yolo_encode.encoders.assignment import assign
+from yolo_encode.encoders.base import Fit, GridEncoder
+from yolo_encode.encoders.claims import Claims
+from yolo_encode.encoders.settings import Encoding
+from yolo_encode.model.anchors import DEFAULT_ANCHORS, Anchor, parse_anchors
+from yolo_encode.model.geometry import shape_iou
+from yolo_encode.model.grid import Level
+from yolo_encode.model.views import Size
+from yolo_encode.support.arrays import Array, namespace
+from yolo_encode.support.errors import UsageError
+
+
+@dataclass(frozen=True)
+class AnchorEncoder(GridEncoder):
+    """A cell has a slot for each anchor of its stride."""
+
+    # Targets of one shape can be joined, whichever rules filled them.
+    rules: Encoding = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, encoding: Encoding, size: Size, classes: int) -> AnchorEncoder:
+        anchors = encoding.anchors
+        if not isinstance(anchors, dict):  # not yet fitted; they will be as many as the default
+            anchors = parse_anchors(DEFAULT_ANCHORS)
+        shapes = tuple(tuple(level) for level in anchors.values())
+        return cls(*size, strides=tuple(anchors), shapes=shapes, classes=classes, rules=encoding)
+
+    @property
+    def anchors(self) -> tuple[tuple[Anchor, ...], ...]:
+        return self.shapes
+
+    @property
+    def channels(self) -> int:
+        return 5 + self.classes
+
+    @property
+    def one_hot(self) -> int:
+        return self.classes
+
+    def axes(self, level: Level) -> dict[str, int]:
+        return {"row": level.rows, "col": level.cols, "anchor": level.depth}
+
+    def leading_channels(self, table: Array) -> Array:
+        return table[:, 2:]
+
+    def settle(self, claims: Claims) -> tuple[Array, Array]:
+        return assign(claims, self.rules)
+
+    def values(self, fit: Fit) -> tuple[Array, ...]:
+        xp = namespace(fit.w)
+        conf = shape_iou(fit.w, fit.h, fit.slot_w, fit.slot_h) if self.rules.assign == "all" else 1
+        return conf, fit.tx, fit.ty, xp.log(fit.w / fit.slot_w), xp.log(fit.h / fit.slot_h)
+
+    @property
+    def ignores_slots(self) -> bool:
+        return self.rules.ignore_iou is not None
+
+    @property
+    def copies_boxes(self) -> bool:
+        return self.rules.assign != "best"
+
+    def box_values(self, values: Array) -> Array:
+        return values[:, 1:]
+
+    def label_and_values(self, slots: Array) -> tuple[Array, Array]:
+        return namespace(slots).argmax(slots[:, 5:], axis=1), slots[:, :5]
+
+    def logits(self, predictions: Any) -> Mapping[int, Array]:
+        if not isinstance(predictions, Mapping):
+            raise UsageError("The anchor encoder's predictions are {stride: logits}.")
+        return predictions
+
+    def best_class(self, logits: Array) -> tuple[Array, Array]:
+        best, label = logits.max(dim=-1)
+        return best.sigmoid(), label
+
+    @staticmethod
+    def cell_offset(logits: Array) -> Array:
+        """The ratio rule needs all of -0.5 to 1.5."""
+        return 2 * logits.sigmoid() - 0.5

@@ -1,0 +1,68 @@
+"""The YOLOv1 grid: one tensor `[cells, 7]` of `1, label, tx, ty, ln w, ln h, weight`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from yolo_encode.encoders.assignment import every_anchor
+from yolo_encode.encoders.base import Fit, GridEncoder
+from yolo_encode.encoders.claims import Claims
+from yolo_encode.encoders.settings import Encoding
+from yolo_encode.model.grid import Level
+from yolo_encode.model.views import Size
+from yolo_encode.support.arrays import Array, namespace
+from yolo_encode.support.errors import UsageError
+
+
+@dataclass(frozen=True)
+class V1Encoder(GridEncoder):
+    """A cell has one slot. Its shape is one pixel, so sizes are stored as plain logarithms."""
+
+    anchors = None
+    channels = 7
+    one_hot = 0
+    ignores_slots = False
+    copies_boxes = False
+
+    @classmethod
+    def of(cls, encoding: Encoding, size: Size, classes: int) -> V1Encoder:
+        assert encoding.stride
+        return cls(*size, strides=(encoding.stride,), shapes=(((1.0, 1.0),),), classes=classes)
+
+    def axes(self, level: Level) -> dict[str, int]:
+        return {"cell": level.slots}
+
+    def leading_channels(self, table: Array) -> Array:
+        xp = namespace(table)
+        return xp.concat([xp.ones_like(table[:, :1]), table[:, 1:]], axis=1)
+
+    def settle(self, claims: Claims) -> tuple[Array, Array]:
+        claimed = every_anchor(claims)
+        return claims.last_wins(claimed), claimed
+
+    def values(self, fit: Fit) -> tuple[Array, ...]:
+        xp = namespace(fit.w)
+        weight = 2 - (fit.w / self.width) * (fit.h / self.height)
+        return fit.tx, fit.ty, xp.log(fit.w), xp.log(fit.h), weight
+
+    def box_values(self, values: Array) -> Array:
+        return values[:, :4]
+
+    def label_and_values(self, slots: Array) -> tuple[Array, Array]:
+        return slots[:, 1], slots[:, 2:]
+
+    def logits(self, predictions: Any) -> Mapping[int, Array]:
+        if isinstance(predictions, Mapping):
+            raise UsageError("v1's predictions are the tuple (conf, cls, box).")
+        conf, classes, box = predictions
+        return {self.strides[0]: namespace(conf).concat([conf, box, classes], axis=-1)}
+
+    def best_class(self, logits: Array) -> tuple[Array, Array]:
+        chance, label = logits.softmax(dim=-1).max(dim=-1)
+        return chance, label
+
+    @staticmethod
+    def cell_offset(logits: Array) -> Array:
+        return logits.sigmoid()

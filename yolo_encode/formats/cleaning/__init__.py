@@ -1,0 +1,1 @@
+"""The checks that the images and boxes of every format go through."""

@@ -1,0 +1,68 @@
+"""One class list for all sources, and each source's names mapped onto it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from yolo_encode.formats.parsed import Parsed
+from yolo_encode.model.summary import Finding
+from yolo_encode.support import limits
+from yolo_encode.support.errors import InputError
+from yolo_encode.support.text import quote
+
+
+def class_list(sources: Sequence[Parsed]) -> list[str]:
+    """Declared classes in their order, with a later file's new names last. Others sorted."""
+    names = list(dict.fromkeys(name for source in sources for name in source.names))
+    if len(names) > limits.CLASSES:
+        raise InputError(
+            f"There are {len(names):,} classes, over the limit of {limits.CLASSES:,}. "
+            "Choose some with --classes."
+        )
+    declared = [set(source.names) for source in sources if source.category_ids is not None]
+    for spellings in _by_case(names).values():
+        # A file that declares both spellings as categories has said that they are two classes.
+        if len(spellings) > 1 and not any(known.issuperset(spellings) for known in declared):
+            raise InputError(
+                f"The class names {' and '.join(map(quote, spellings))} differ only in case. "
+                "Settle it with --classes: list one to merge them, or each to keep them apart."
+            )
+    return names if declared else sorted(names)
+
+
+def labels_of(names: Sequence[str], classes: Sequence[str]) -> list[int]:
+    """Each name's class, matched exactly or else ignoring case, and -1 if it is unlisted."""
+    exact, by_case = {name: label for label, name in enumerate(classes)}, _by_case(classes)
+    labels = []
+    for name in names:
+        matches = [name] if name in exact else by_case.get(name.casefold(), [])
+        if len(matches) > 1:
+            raise InputError(
+                f"The class name {quote(name)} could be {' or '.join(map(quote, matches))}. "
+                "Correct it, or add it to --classes."
+            )
+        labels.append(exact[matches[0]] if matches else -1)
+    return labels
+
+
+def category_ids(
+    source: Parsed, number: int, labels: list[int], classes: Sequence[str]
+) -> tuple[list[int | str | None], list[Finding]]:
+    """The source's lowest id for each class, and a finding for each class that has several."""
+    ids = defaultdict(list)
+    for label, category in zip(labels, source.category_ids or [], strict=False):
+        ids[label].append(category)
+    merged = [
+        Finding(
+            "merged", number, "", f"the categories {own} are one class, {quote(classes[label])}"
+        )
+        for label, own in ids.items()
+        if label >= 0 and len(own) > 1
+    ]
+    return [ids[label][0] if label in ids else None for label in range(len(classes))], merged
+
+
+def _by_case(names: Sequence[str]) -> dict[str, list[str]]:
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[name.casefold()].append(name)
+    return spellings

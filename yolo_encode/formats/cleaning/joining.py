@@ -1,0 +1,92 @@
+"""Parsed sources to one set of clean columns, or to one message with all that is wrong."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import compress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_encode.formats.cleaning.boxes import CleanBoxes, clean_boxes
+from yolo_encode.formats.cleaning.classes import category_ids, class_list, labels_of
+from yolo_encode.formats.cleaning.images import clean_images
+from yolo_encode.formats.cleaning.refusals import refuse_bad_files, refuse_boxes
+from yolo_encode.formats.parsed import Parsed
+from yolo_encode.formats.settings import Reading
+from yolo_encode.images.finding import ImageFinder
+from yolo_encode.model.annotations import Annotations, Kind
+from yolo_encode.model.summary import BoxCounts, Finding
+from yolo_encode.support.errors import InputError
+from yolo_encode.support.text import count, quote
+
+
+def clean(
+    sources: Sequence[Parsed], paths: list[str], reading: Reading, finder: ImageFinder
+) -> Annotations:
+    images = [clean_images(source, number, finder) for number, source in enumerate(sources)]
+    findings = [finding for part in images for finding in part.findings]
+    refuse_bad_files(images, paths, reading)
+
+    classes = list(reading.classes or class_list(sources))
+    boxes, categories = [], []
+    for number, source in enumerate(sources):
+        labels = labels_of(source.names, classes)
+        boxes.append(clean_boxes(source, number, paths[number], images[number], labels))
+        ids, merged = category_ids(source, number, labels, classes)
+        categories.append(ids)
+        findings += boxes[-1].findings + merged
+    unlisted: Counter[str] = sum((Counter(part.unlisted) for part in boxes), Counter())
+    for name, number in unlisted.most_common():
+        findings.append(Finding("unlisted", None, "", f"{quote(name)}: {count(number, 'box')}"))
+
+    kinds = _joined([part.kinds for part in boxes])
+    counts = _count(sources, kinds, boxes, unlisted.total(), reading)
+    refuse_boxes(counts, boxes, paths, reading, list(unlisted))
+    if not classes:
+        raise InputError("The annotations name no class. Give them with --classes or --like.")
+
+    def strings(column: str) -> list[str]:
+        parts = zip(sources, images, strict=True)
+        return [x for s, part in parts for x in compress(getattr(s, column), part.usable.tolist())]
+
+    return Annotations(
+        ids=strings("ids"),
+        file_names=strings("file_names"),
+        label_files=strings("label_files"),
+        sizes=_joined([part.sizes[part.usable] for part in images]),
+        sources=np.arange(len(images), dtype=np.int32).repeat([len(p.counts) for p in boxes]),
+        offsets=np.cumulative_sum(_joined([p.counts for p in boxes]), include_initial=True),
+        xyxy=_joined([part.xyxy for part in boxes]),
+        labels=_joined([part.labels for part in boxes]),
+        kinds=kinds,
+        classes=classes,
+        category_ids=categories,
+        counts=counts,
+        findings=findings,
+        lookups=[lookup for part in images for lookup in part.lookups],
+    )
+
+
+def _joined(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _count(
+    sources: Sequence[Parsed],
+    kinds: NDArray[np.uint8],
+    boxes: list[CleanBoxes],
+    unlisted: int,
+    reading: Reading,
+) -> BoxCounts:
+    by_kind = np.bincount(kinds, minlength=len(Kind))
+    left_out = np.where(reading.kept_kinds, 0, by_kind).tolist()
+    invalid = sum(part.invalid for part in boxes)
+    return BoxCounts(
+        read=sum(source.boxes_read for source in sources),
+        kept=len(kinds) - sum(left_out),
+        difficult=left_out[Kind.DIFFICULT],
+        crowd=left_out[Kind.CROWD],
+        unlisted=unlisted,
+        invalid=invalid,
+    )

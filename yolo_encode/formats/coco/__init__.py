@@ -1,0 +1,29 @@
+"""COCO: one JSON file for many images."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from yolo_encode.formats.coco.source import json_files
+from yolo_encode.formats.format import Format
+from yolo_encode.formats.reading import read_paths
+from yolo_encode.formats.settings import Reading
+from yolo_encode.support.options import documents
+from yolo_encode.support.paths import Paths
+
+if TYPE_CHECKING:
+    from yolo_encode.model.annotations import Annotations
+
+COCO = Format("coco", "COCO JSON files", json_files)
+
+
+@documents(Reading, source_format=COCO.name)
+def read_coco(sources: Paths, *, images: Paths | None = None, **options: Any) -> Annotations:
+    """Read and clean COCO JSON files, as `yolo-encode coco` does.
+
+    Args:
+        sources: One file, or a list of them.
+        images: The images' folder, or one for each source. By default they are found nearby.
+        **options: Any of these.
+    """
+    return read_paths(COCO, sources, images, options)

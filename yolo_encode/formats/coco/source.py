@@ -1,0 +1,68 @@
+"""A large file whose parts can be read later, with proof that they have not changed."""
+
+import stat
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from xxhash import xxh3_128_digest, xxh3_128_hexdigest
+
+from yolo_encode.formats.settings import Reading
+from yolo_encode.support import limits
+from yolo_encode.support.errors import InputError
+from yolo_encode.support.parallel import in_threads
+from yolo_encode.support.progress import Progress
+
+if TYPE_CHECKING:
+    from yolo_encode.formats.parsed import Parsed
+
+_BLOCK = 1 << 18  # small enough to be hashed while it is still in the core's cache
+_STRETCH = 64 * _BLOCK
+
+
+class JsonFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            status = path.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(f"{path}: there is no such file.") from None
+        if stat.S_ISDIR(status.st_mode):
+            raise InputError(
+                f"{path} is a folder. Give the COCO JSON file itself, "
+                "or use `yolo-encode voc` for a folder of XML files."
+            )
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(f"{path} is a pipe or a device. Save its JSON to a file first.")
+        self.size = status.st_size
+        limits.check_file_size(path, self.size, limits.JSON_BYTES)
+        stretches = in_threads(self._hash_stretch, range(0, self.size, _STRETCH))
+        self._blocks = [digest for stretch in stretches for digest in stretch]
+        self.digest = xxh3_128_hexdigest(b"".join(self._blocks))
+
+    def _hash_stretch(self, start: int) -> list[bytes]:
+        with self.path.open("rb") as file:
+            file.seek(start)
+            starts = range(start, min(start + _STRETCH, self.size), _BLOCK)
+            return [xxh3_128_digest(file.read(min(_BLOCK, self.size - at))) for at in starts]
+
+    def read(self, start: int, stop: int, before: bytes = b"", after: bytes = b"") -> bytearray:
+        """Bytes `start:stop` as they were hashed, between `before` and `after`."""
+        out, stop = bytearray(before), min(stop, self.size)
+        with self.path.open("rb") as file:
+            file.seek(first := start - start % _BLOCK)
+            for at in range(first, stop, _BLOCK):
+                block = file.read(min(_BLOCK, self.size - at))
+                if xxh3_128_digest(block) != self._blocks[at // _BLOCK]:
+                    raise InputError(f"{self.path} changed while it was being read. Run again.")
+                out += memoryview(block)[max(start - at, 0) : stop - at]
+        out += after
+        return out
+
+    def parse(self, reading: Reading, progress: Progress) -> "Parsed":
+        from yolo_encode.formats.coco.parsing import parse_coco
+
+        return parse_coco(self, progress)
+
+
+def json_files(paths: list[Path], splits: list[str], reading: Reading) -> list[JsonFile]:
+    return [JsonFile(path) for path in paths]

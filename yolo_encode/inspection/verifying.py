@@ -1,0 +1,116 @@
+"""Checking a store through and through."""
+
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from yolo_encode.images.decoding import contradiction, header_size
+from yolo_encode.model.views import View
+from yolo_encode.pipeline.batching import Job
+from yolo_encode.pipeline.devices import Device
+from yolo_encode.store.contents import Contents, with_contents
+from yolo_encode.store.damage import Damaged
+from yolo_encode.store.key import ENCODER_VERSION
+from yolo_encode.store.locations.location import Location, stream_digest
+from yolo_encode.store.pictures import Pictures
+from yolo_encode.store.reading import Store
+from yolo_encode.support.arrays import Array
+from yolo_encode.support.parallel import in_threads
+from yolo_encode.support.paths import Paths
+from yolo_encode.support.progress import Progress, no_progress
+
+
+@dataclass
+class Verdict:
+    damage: list[str] = field(default_factory=list)
+    wrong_images: list[str] = field(default_factory=list)
+    files: int = 0
+    views_encoded: int = 0
+    images_checked: int = 0
+    images_not_found: int = 0
+
+    @property
+    def ok(self) -> bool:
+        return not self.damage and not self.wrong_images
+
+
+def verify(
+    location: Location, images: Paths | None = None, progress: Progress = no_progress
+) -> Verdict:
+    """Every file's checksum, the rows against a fresh encoding, and the sizes of images at hand."""
+
+    def checked(contents: Contents) -> Verdict:
+        verdict = Verdict(_damaged_files(contents, progress), files=len(contents.files) + 2)
+        if verdict.damage:
+            return verdict
+        store = Store(contents)
+        if store.manifest.encoder_version == ENCODER_VERSION:
+            for view in progress(store.views.values(), len(store.views), "Encoding"):
+                verdict.damage += _wrong_rows(store, view)
+                verdict.views_encoded += 1
+        _check_images(store, images, verdict, progress)
+        return verdict
+
+    try:
+        return with_contents(location, checked)
+    except Damaged as damage:
+        return Verdict([damage.what])
+
+
+def _damaged_files(contents: Contents, progress: Progress) -> list[str]:
+    def problem(name: str) -> str | None:
+        try:
+            with contents.location.open(name) as file:
+                same = stream_digest(file) == contents.files[name].digest
+        except FileNotFoundError:
+            return f"{name} is missing"
+        return None if same else f"{name} was altered"
+
+    wrong_sizes = contents.wrong_sizes()
+    rest = [name for name in contents.files if name not in wrong_sizes]
+    hashed = progress(in_threads(problem, rest), len(rest), "Hashing")
+    return [*wrong_sizes.values(), *filter(None, hashed)]
+
+
+def _wrong_rows(store: Store, view: View) -> list[str]:
+    manifest = store.manifest
+    settings = replace(manifest.used_settings, dense=False)
+    job = Job.of(store.boxes(), len(manifest.classes), settings, Device("cpu"))
+    offsets, table, fate = (
+        store.array(f"rows/{view.name}/{x}") for x in ("offsets", "table", "fate")
+    )
+    spans, boxes = job.spans(view), job.data.offsets
+    with closing(job.batches(view, spans)) as batches:
+        for (start, stop), (fresh, fresh_fate, _) in zip(spans, batches, strict=True):
+            stored = table[offsets[start] : offsets[stop]]
+            same = (
+                np.array_equal(offsets[start : stop + 1] - offsets[start], fresh.offsets)
+                and np.array_equal(fate[boxes[start] : boxes[stop]], fresh_fate)
+                and _same_rows(stored, fresh.table)
+            )
+            if not same:
+                return [f"rows/{view.name} differs from its boxes, in images {start} to {stop - 1}"]
+    return []
+
+
+def _same_rows(stored: Array, fresh: Array) -> bool:
+    """The same slots and labels. Another device's values may differ by one float32 step."""
+    return np.array_equal(stored, fresh) or (
+        np.array_equal(stored[:, :2], fresh[:, :2])
+        and bool((np.abs(stored - fresh) <= np.spacing(np.abs(fresh))).all())
+    )
+
+
+def _check_images(store: Store, images: Paths | None, verdict: Verdict, progress: Progress) -> None:
+    pictures, sizes = Pictures(store, images), store.array("images/size")
+    for index, path in enumerate(progress(pictures.paths(), len(sizes), "Images")):
+        if path is None:
+            verdict.images_not_found += 1
+            continue
+        verdict.images_checked += 1
+        width, height = sizes[index].tolist()
+        if (actual := header_size(path)) is None:
+            verdict.wrong_images.append(f"{path} cannot be read as an image.")
+        elif problem := contradiction(path, actual, (width, height)):
+            verdict.wrong_images.append(problem)

@@ -1,0 +1,60 @@
+"""The account that a build gives of every box."""
+
+from msgspec import Struct
+
+FINDING_TITLES = {
+    "skipped": "Bad files and image entries, left out",
+    "invalid": "Invalid boxes, dropped",
+    "clipped": "Boxes clipped by over 1 px",
+    "unlisted": "Classes outside the class list, dropped",
+    "merged": "Categories of one name, merged",
+    "measured": "Sizes read from the images",
+}
+EXAMPLES = 3
+
+
+class Finding(Struct, frozen=True):
+    """Something a build noticed. `file` is a path inside the source, or empty for the source."""
+
+    kind: str
+    source: int | None
+    file: str
+    text: str
+
+    def describe(self, sources: list[str]) -> str:
+        if self.source is None:
+            return self.text
+        return f"{'/'.join(filter(None, [sources[self.source], self.file]))}: {self.text}"
+
+
+class BoxCounts(Struct):
+    """read = kept + difficult + crowd + unlisted + invalid."""
+
+    read: int
+    kept: int
+    difficult: int
+    crowd: int
+    unlisted: int
+    invalid: int
+
+
+class ViewCounts(Struct):
+    """kept = encoded + tiny + lost. `unmatched` is the part of `lost` that fit no anchor."""
+
+    encoded: int
+    tiny: int
+    lost: int
+    unmatched: int
+
+
+class Summary(Struct):
+    device: str
+    images: int
+    boxes: BoxCounts
+    views: dict[str, ViewCounts]
+    findings: dict[str, int]
+    examples: list[Finding]
+
+
+def first_few(findings: list[Finding], most: int = EXAMPLES) -> list[Finding]:
+    return [f for kind in FINDING_TITLES for f in [f for f in findings if f.kind == kind][:most]]

@@ -1,0 +1,1 @@
+"""A build: whether there is work, its stages, its batches and its device."""

@@ -1,0 +1,20 @@
+"""Where a store's files are: in a folder, or behind a URL."""
+
+import re
+from typing import Any
+
+from yolo_encode.store.locations.folder import Folder
+from yolo_encode.store.locations.location import Location
+from yolo_encode.support.paths import StrPath
+
+
+def is_url(store: StrPath) -> bool:
+    return isinstance(store, str) and re.match(r"[\w+.:-]{2,}://", store) is not None
+
+
+def locate(store: StrPath, storage_options: dict[str, Any] | None = None) -> Location:
+    if not is_url(store):
+        return Folder(store)
+    from yolo_encode.store.locations.remote import Remote  # only URLs pay for its imports
+
+    return Remote(str(store), storage_options)

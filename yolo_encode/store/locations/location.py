@@ -1,0 +1,35 @@
+"""What every place that can hold a store provides."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, Protocol
+
+from xxhash import xxh3_128
+
+
+class Entry(NamedTuple):
+    """A file as the store lists it."""
+
+    size: int
+    digest: str
+
+
+class Location(Protocol):
+    """Files by their path inside a store. `str()` names the store in messages."""
+
+    def open(self, name: str) -> AbstractContextManager[BinaryIO]:
+        """Raises FileNotFoundError if there is no such file."""
+
+    def sizes(self, names: Iterable[str]) -> dict[str, int]:
+        """Files that are missing are left out."""
+
+    def local(self, version: str, files: Mapping[str, Entry]) -> Path:
+        """A folder on this machine that holds these files of that version of the store."""
+
+
+def stream_digest(file: BinaryIO) -> str:
+    digest = xxh3_128()
+    while block := file.read(1 << 20):
+        digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,117 @@
+"""Ordered maps over the cores that this process may use."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from yolo_encode.support.errors import Error
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MOST_WORKERS = 16  # beyond this, the one thread that collects results is the limit
+
+# The state of a worker process.
+_work: Callable[[Any], Any]
+_busy = _interrupted = False
+
+
+def cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return min(allowed or 1, _MOST_WORKERS)
+
+
+def _keep_freed_memory() -> None:
+    """Each piece of work allocates a few MB. Freeing one large block teaches glibc's malloc to
+    keep that much, where it would return it to the system and fault it in again every time."""
+    bytes(30 << 20)
+
+
+def in_threads(
+    work: Callable[[Item], Result], items: Sequence[Item], most: int | None = None
+) -> Generator[Result]:
+    """For work that releases the GIL. Only a few results wait at a time, which bounds memory."""
+    _keep_freed_memory()
+    workers = min(cores(), most or len(items), len(items))
+    if workers < 2:
+        yield from map(work, items)
+    else:
+        yield from _in_order(ThreadPoolExecutor(workers), work, items, ahead=2 * workers)
+
+
+def in_processes(work: Callable[[Item], Result], items: Sequence[Item]) -> Generator[Result]:
+    """For work that holds the GIL. `work` and what it refers to are never pickled.
+
+    Workers are forked. Spawning would run the caller's script again, so where forking is unsafe
+    or not allowed, this process does the work.
+    """
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    _keep_freed_memory()
+    workers = min(cores(), len(items))
+    if workers < 2 or sys.platform != "linux" or multiprocessing.current_process().daemon:
+        yield from map(work, items)
+        return
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (work,))
+    try:
+        yield from _in_order(pool, _call, items, ahead=len(items))
+    except BrokenExecutor:
+        raise Error("A worker process was killed, perhaps for lack of memory.") from None
+
+
+def _in_order(
+    pool: Executor, work: Callable[[Item], Result], items: Sequence[Item], ahead: int
+) -> Generator[Result]:
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) >= ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start(work: Callable[[Any], Any]) -> None:
+    global _work
+    _work = work
+    gc.disable()  # parsing makes millions of objects, and a worker does not live long
+    signal.signal(signal.SIGINT, _interrupt)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    """An orphaned worker would wait for work forever."""
+    import multiprocessing
+
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _interrupt(*_: object) -> None:
+    """Ctrl-C ends this task and all later ones. Dying in mid-send would hang the pool."""
+    global _interrupted
+    _interrupted = True
+    if _busy:
+        raise KeyboardInterrupt
+
+
+def _call(item: Any) -> Any:
+    global _busy
+    try:
+        _busy = True
+        if _interrupted:
+            raise KeyboardInterrupt
+        return _work(item)
+    finally:
+        _busy = False
