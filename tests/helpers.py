@@ -16,6 +16,8 @@ REPO = Path(__file__).parents[1]
 SAMPLE = REPO / "sample_data"
 DATA = REPO / "tests/data"
 CORPUS = REPO.parent / "shared/corpus"
+FAULTS = REPO.parent / "shared/faults"
+needs_faults = pytest.mark.skipif(not FAULTS.exists(), reason="needs the faulty inputs")
 needs_corpus = pytest.mark.skipif(not CORPUS.exists(), reason="needs the real datasets")
 
 

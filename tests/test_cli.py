@@ -28,13 +28,14 @@ COCO = ["coco", SAMPLE / "coco/train.json"]
 
 
 def test_the_summary_accounts_for_every_box(out):
-    result = run_json(*COCO, "-o", out, "--device", "cpu")
+    last = ["--collisions", "last"]
+    result = run_json(*COCO, "-o", out, "--device", "cpu", *last)
     assert (result["status"], result["device"], result["images"]) == ("built", "cpu", 48)
     counts = {"read": 161, "kept": 159, "difficult": 1, "crowd": 1, "unlisted": 0, "invalid": 0}
     assert result["boxes"] == counts
     assert result["views"] == {"416x416": {"encoded": 158, "tiny": 0, "lost": 1, "unmatched": 0}}
 
-    text = run(*COCO, "-o", out).stdout
+    text = run(*COCO, "-o", out, *last).stdout
     for words in (
         "up to date",
         "on cpu",
@@ -44,12 +45,12 @@ def test_the_summary_accounts_for_every_box(out):
     ):
         assert words in text
     assert run(*COCO, "-o", out, "--quiet").output == ""
-    assert run_json(*COCO, "-o", out, "--collisions", "match")["views"]["416x416"]["lost"] == 0
+    assert run_json(*COCO, "-o", out)["views"]["416x416"]["lost"] == 0
 
 
 def test_boxes_that_fit_no_anchor(tmp_path, out):
     source = coco_file(tmp_path / "a.json", [annotation(), annotation(bbox=[0, 0, 99, 0.3])])
-    text = run("coco", source, "-o", out, "--assign", "ratio").stdout
+    text = run("coco", source, "-o", out, "--assign", "ratio", "--collisions", "last").stdout
     assert "1 fit no anchor" in text
     assert "--anchors auto" in text
 

@@ -96,7 +96,12 @@ def test_invalid_boxes_are_dropped_and_named(tmp_path, fields, cause):
     ],
 )
 def test_a_box_counts_once(tmp_path, options, expected):
-    flags = [{}, {"ignore": True}, {"iscrowd": "true"}, {"iscrowd": 1, "ignore": 1}]
+    flags = [
+        {},
+        {"ignore": True},
+        {"iscrowd": "true"},
+        {"iscrowd": 1, "ignore": 1, "bbox": [1, 1, 9, 9]},
+    ]
     boxes = [*(annotation(**own) for own in flags), annotation(category_id=2, iscrowd=1)]
     source = coco_file(tmp_path / "a.json", boxes, categories={1: "cat", 2: "dog"})
     data = read_coco(source, classes="cat", **options)
@@ -114,7 +119,7 @@ def test_images_and_boxes_keep_their_order(tmp_path):
 
 def test_classes_rise_by_id_and_merge_by_name(tmp_path, out):
     categories = {"10": "zebra", 2: "cat", 7: "unused", 0: "zebra", 9: "Cat"}
-    boxes = [annotation(category_id=i) for i in (10, 2, 0, 9)]
+    boxes = [annotation(category_id=i, bbox=[i, 0, 9, 9]) for i in (10, 2, 0, 9)]
     source = coco_file(tmp_path / "a.json", boxes, categories=categories)
     data = read_coco(source)
     assert (data.classes, data.category_ids) == (["zebra", "cat", "unused", "Cat"], [[0, 2, 7, 9]])

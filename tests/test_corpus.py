@@ -36,7 +36,8 @@ def test_expected(row, tmp_path, out):
         result["boxes"]["read"],
         result["boxes"]["kept"],
     ]
-    assert got == [int(row[name]) for name in ("images", "classes", "read", "kept")]
+    kept = int(row["kept"]) - int(row["repeats"])
+    assert got == [*(int(row[name]) for name in ("images", "classes", "read")), kept]
     assert run_json("verify", out)["damage"] == []
     assert run("show", out, "-o", tmp_path / "a.png", "--count", 2).exit_code == 0
     assert run("report", out, "-o", tmp_path / "a.html").exit_code == 0

@@ -75,19 +75,19 @@ def test_array_code_equals_the_plain_loop(device, options, batch, view, resize):
 def test_golden_values(case, device):
     boxes = on_device(np.array(case["boxes"], float).reshape(1, -1, 5), device)
 
-    def encoded(name):
-        encoder = Encoder(case["classes"], encoder=name, size=(case["width"], case["height"]))
+    def encoded(**options):
+        encoder = Encoder(case["classes"], size=(case["width"], case["height"]), **options)
         return {
             s: to_numpy(x[0]) for s, x in encoder(boxes[..., :4], boxes[..., 4]).dense().items()
         }
 
-    v1 = encoded("v1")[32]
+    v1 = encoded(encoder="v1")[32]
     expected = np.zeros_like(v1)
     for cell, *values in case["v1"]:
         expected[cell] = values
     np.testing.assert_allclose(v1, expected, rtol=0, atol=1e-5)
 
-    for stride, tensor in encoded("anchor").items():
+    for stride, tensor in encoded(collisions="last").items():
         expected = np.zeros_like(tensor)
         for row, col, anchor, *values, label in case["anchor"][str(stride)]:
             expected[row, col, anchor, [0, 1, 2, 3, 4, 5 + label]] = [*values, 1]

@@ -63,7 +63,7 @@ def assert_miss(command, cause):
         ("--anchors yolov4", "anchors"),
         ("--anchors auto", "anchors"),
         ("--assign best", "assign"),
-        ("--collisions match", "collisions"),
+        ("--collisions last", "collisions"),
         ("--classes tree,ball,house", "classes"),
         ("--keep-difficult", "keep_difficult"),
         ("--no-dense", "dense"),

@@ -51,7 +51,7 @@ def test_cells_of_one_stride(tmp_path, out):
 
 
 def test_lost_and_dropped_boxes_look_different(out):
-    build(SAMPLE / "coco/train.json", out)
+    build(SAMPLE / "coco/train.json", out, collisions="last")
     (lost, first), (crowd, second) = pixels(out, 0), pixels(out, 2)
     assert has(lost, panel.LOST).sum() > 500
     assert not has(crowd, panel.LOST).any()
@@ -127,16 +127,17 @@ def test_the_reports_numbers_are_those_of_real_builds(tmp_path, out):
         ).manifest.summary.views
         return next(iter(views.values())).lost
 
-    build(SAMPLE / "coco/train.json", out, size=64)
+    build(SAMPLE / "coco/train.json", out, size=64, collisions="last")
     page = report(out, tmp_path)
-    assert sum(int(row[4]) for row in rows_under(page, "Classes")[1:]) == lost(size=64) > 0
+    total = lost(size=64, collisions="last")
+    assert sum(int(row[4]) for row in rows_under(page, "Classes")[1:]) == total > 0
     assert sum(int(row[1]) for row in rows_under(page, "Box sizes")[1:]) == 159
     strides = [row for row in rows_under(page, "Anchors and strides") if "stride" in row[0]]
     assert sum(int(row[1]) for row in strides) == len(ye.open(out).sparse(range(48)).table)
 
     cache = ye.open(out)
     for view, counts in statistics.compare_settings(cache, cache.view()).counts.items():
-        options = [{}, {"collisions": "match"}, {"encoder": "v1"}]
+        options = [{"collisions": "last"}, {}, {"encoder": "v1"}]
         assert [own.lost for own in counts] == [lost(size=view.size, **own) for own in options]
 
 
@@ -154,7 +155,7 @@ def test_a_store_without_boxes(tmp_path, out, options):
 
 
 def shapes_file(path, shapes):
-    boxes = [annotation(bbox=[0, 0, w, h]) for w, h in shapes]
+    boxes = [annotation(bbox=[x, 0, w, h]) for x, (w, h) in enumerate(shapes)]
     return coco_file(path, boxes, [image(width=832, height=832)])
 
 

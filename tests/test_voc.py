@@ -101,7 +101,7 @@ def test_an_ambiguous_number_is_an_error(tmp_path):
     [("", 0), ("0", 0), ("False", 0), ("Unspecified", 0), (" 1 ", 1), ("true", 1), ("1.0", 1)],
 )
 def test_difficult(tmp_path, text, kind):
-    marked = voc_object(more=f"<difficult>{text}</difficult>")
+    marked = voc_object(box=(1, 1, 9, 9), more=f"<difficult>{text}</difficult>")
     data = read_one(tmp_path, marked, voc_object())
     assert (data.kinds[0], data.counts.difficult, data.counts.kept) == (kind, kind, 2 - kind)
     assert read_one(tmp_path, marked, keep_difficult=True).counts.kept == 1
@@ -116,7 +116,12 @@ def test_rotated_box(tmp_path):
 
 
 def test_each_of_several_bndboxes_counts(tmp_path):
-    assert read_one(tmp_path, voc_object(more=f"<bndbox>{CORNERS}</bndbox>")).counts.kept == 2
+    assert (
+        read_one(
+            tmp_path, voc_object(box=(1, 1, 9, 9), more=f"<bndbox>{CORNERS}</bndbox>")
+        ).counts.kept
+        == 2
+    )
 
 
 @pytest.mark.parametrize(

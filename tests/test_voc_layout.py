@@ -119,7 +119,10 @@ def test_a_bad_file_outside_the_split_fails_nothing(tmp_path):
 
 
 def test_names_that_differ_in_case(tmp_path):
-    write(tmp_path / "a.xml", voc_xml(*map(voc_object, ["cat", "Cat", "dog"])))
+    write(
+        tmp_path / "a.xml",
+        voc_xml(voc_object("cat", (1, 1, 9, 9)), voc_object("Cat"), voc_object("dog")),
+    )
     with pytest.raises(InputError, match=r"'Cat' and 'cat'.*--classes"):
         read_voc(tmp_path)
     assert read_voc(tmp_path, classes="DOG, cat").labels.tolist() == [1, 1, 0]

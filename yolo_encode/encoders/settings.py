@@ -81,9 +81,9 @@ class Encoding:
         only=_WITH_ANCHORS,
     )
     collisions: str | None = option(
-        "The later box wins a shared slot, or each box is matched to its own.",
-        Literal["last", "match"],
-        default="last",
+        "Each box is matched to a slot of its own, or the later box wins a shared one.",
+        Literal["match", "last"],
+        default="match",
         inherited=True,
         only=_WITH_ANCHORS,
     )

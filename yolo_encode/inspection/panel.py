@@ -79,9 +79,10 @@ class Painter:
 
     def _background(self, index: int) -> tuple[Image.Image, str | None]:
         try:
-            picture, problem = self.pictures.load(index, self.view), None
+            pixels, problem = self.pictures.load(index, self.view), None
         except InputError as error:
-            picture, problem = self.pictures.blank(index, self.view), str(error)
+            pixels, problem = self.pictures.blank(index, self.view), str(error)
+        picture = Image.fromarray(pixels)
         size = [max(round(side * self.scale), 1) for side in picture.size]
         return picture.resize(size, Image.Resampling.BILINEAR), problem
 

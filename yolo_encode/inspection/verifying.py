@@ -11,7 +11,7 @@ from yolo_encode.pipeline.batching import Job
 from yolo_encode.pipeline.devices import Device
 from yolo_encode.store.contents import Contents, with_contents
 from yolo_encode.store.damage import Damaged
-from yolo_encode.store.key import ENCODER_VERSION
+from yolo_encode.store.key import ENCODER_VERSION, SAME_ROWS_SINCE
 from yolo_encode.store.locations.location import Location, stream_digest
 from yolo_encode.store.pictures import Pictures
 from yolo_encode.store.reading import Store
@@ -45,7 +45,7 @@ def verify(
         if verdict.damage:
             return verdict
         store = Store(contents)
-        if store.manifest.encoder_version == ENCODER_VERSION:
+        if SAME_ROWS_SINCE <= store.manifest.encoder_version <= ENCODER_VERSION:
             for view in progress(store.views.values(), len(store.views), "Encoding"):
                 verdict.damage += _wrong_rows(store, view)
                 verdict.views_encoded += 1

@@ -11,8 +11,10 @@ from yolo_encode.store.schema import FORMAT
 from yolo_encode.store.settings import Settings
 from yolo_encode.support.options import in_use
 
-ENCODER_VERSION = 1
+ENCODER_VERSION = 2
 """Raise this whenever the same inputs would give another store, so that old ones are rebuilt."""
+SAME_ROWS_SINCE = 1
+"""Stores from this version on get from their boxes the rows that the encoders give today."""
 
 
 def plain(value: object) -> Any:

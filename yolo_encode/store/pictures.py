@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from PIL.Image import Image
+import numpy as np
+from numpy.typing import NDArray
 
 from yolo_encode.images.resizing import network_input
 from yolo_encode.model.views import View
@@ -37,14 +38,20 @@ class Pictures:
             "Give its folder with --images, or in Python with images=."
         )
 
-    def load(self, index: int, view: View) -> Image:
-        """The RGB picture, resized, padded and mirrored. It is an InputError if it cannot be."""
+    def check_at_hand(self) -> None:
+        """Raise now, and not inside a worker, if the images are not where they are looked for."""
+        self.path(0)
+
+    def load(self, index: int, view: View) -> NDArray[np.uint8]:
+        """RGB `[H, W, 3]`: resized, padded and mirrored. It is an InputError if it cannot be."""
         return self._placed(self.path(index), index, view)
 
-    def blank(self, index: int, view: View) -> Image:
+    def blank(self, index: int, view: View) -> NDArray[np.uint8]:
         """A canvas with the picture's shape, for where that cannot be loaded."""
         return self._placed(None, index, view)
 
-    def _placed(self, path: str | None, index: int, view: View) -> Image:
+    def _placed(self, path: str | None, index: int, view: View) -> NDArray[np.uint8]:
         width, height = self._store.array("images/size")[index].tolist()
-        return network_input(path, (width, height), view, self._store.manifest.settings.resize)
+        return np.array(
+            network_input(path, (width, height), view, self._store.manifest.settings.resize)
+        )

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import data
@@ -71,7 +70,7 @@ class Dataset(data.Dataset[Sample]):
         self.view = self.cache.view(view).name
         self._pictures = self.cache.pictures(images)
         self.cache.check()
-        self._pictures.path(0)  # a wrong folder shows now, and not inside a worker
+        self._pictures.check_at_hand()
 
     def __len__(self) -> int:
         return len(self.cache)
@@ -80,5 +79,5 @@ class Dataset(data.Dataset[Sample]):
         index, name = key if isinstance(key, tuple) else (key, self.view)
         cache, index = self.cache, range(len(self))[index]
         picture = self._pictures.load(index, cache.view(name))
-        image = torch.from_numpy(np.array(picture)).permute(2, 0, 1)
+        image = torch.from_numpy(picture).permute(2, 0, 1)
         return Sample(image, cache.sparse([index], name), index, name)

@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_encode.formats.cleaning.images import CleanImages
+from yolo_encode.formats.cleaning.repeats import repeats
 from yolo_encode.formats.parsed import Parsed
+from yolo_encode.model.annotations import Kind
 from yolo_encode.model.summary import Finding
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.text import quote
@@ -83,6 +85,13 @@ def clean_boxes(
             faults.append(findings[-1])
 
     label = label_of[source.name]
+    group = (source.image * (max(labels, default=0) + 1) + label) * len(Kind) + source.kind
+    candidates = np.flatnonzero(valid & (label >= 0))
+    for box, original in repeats(group[candidates], xyxy[candidates] + 0.0).items():
+        valid[candidates[box]] = False
+        cause = f"it repeats {source.name_box(candidates[original])}"
+        findings.append(_finding("invalid", source, number, candidates[box], cause))
+        faults.append(findings[-1])
     unlisted = np.bincount(source.name[valid & (label < 0)], minlength=len(source.names))
     listed = np.flatnonzero(valid & (label >= 0))
     image = source.image[listed]
