@@ -73,10 +73,24 @@ class Reading:
         inherited=True,
         only=_only_for("voc"),
     )
+    bbox: str | None = option(
+        "What `bbox` holds: a corner and a size, two corners, or a centre and a size.",
+        Literal["xywh", "xyxy", "cxcywh"],
+        only=_only_for("coco"),
+    )
+    exif: str = option(
+        "Whether the boxes were drawn on the pixels as EXIF turns them, or on the raw ones.",
+        Literal["apply", "ignore"],
+        default="apply",
+        unused="apply",
+        inherited=True,
+    )
+    sizes_from_images: bool = flag("Take every image's size from its file.")
     keep_difficult: bool = flag("Also encode difficult objects.")
     keep_crowd: bool = flag("Also encode crowd regions.", only=_only_for("coco"))
     strict: bool = flag("Fail on a box that is invalid, or over 1 px outside its image.")
     skip_bad: bool = flag("Leave out bad files and image entries, and name them.")
+    allow_overlap: bool = flag("Keep images that the --like store has too.")
 
     @property
     def kept_kinds(self) -> tuple[bool, bool, bool]:
