@@ -1,8 +1,11 @@
-"""Numbers and flags as people and tools spell them, in either format."""
+"""Numbers, flags and boxes as people and tools write them, in any format."""
 
 import math
 import re
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from yolo_encode.formats.parsed import BadFile
 from yolo_encode.support.text import quote
@@ -41,3 +44,23 @@ def flag(value: Any, what: str) -> bool:
     if math.isnan(amount := number(value)):
         raise BadFile(f"{what} is {quote(value)}: write 0 or 1")
     return amount != 0
+
+
+def enclosing_rotated(cx: float, cy: float, w: float, h: float, radians: float) -> list[float]:
+    """x1, y1, x2, y2 around a box that is turned about its centre. NaN if there is no such box."""
+    if not (math.isfinite(radians) and w > 0 and h > 0):
+        return [math.nan] * 4
+    # Rounded, so that a quarter turn gives exactly the swapped sides.
+    cos, sin = round(abs(math.cos(radians)), 12), round(abs(math.sin(radians)), 12)
+    dx, dy = (w * cos + h * sin) / 2, (w * sin + h * cos) / 2
+    return [cx - dx, cy - dy, cx + dx, cy + dy]
+
+
+def look_normalised(numbers: NDArray[np.floating]) -> bool:
+    """Whether `[M, 4]` coordinates are all between 0 and 1, and not all 0."""
+    for sample in (numbers[:64], numbers):  # the first few usually settle it
+        finite = sample[np.isfinite(sample)]
+        # Rounding leaves normalised boxes a hair outside the range.
+        if (np.abs(finite - 0.5) > 0.51).any():
+            return False
+    return bool(finite.any())

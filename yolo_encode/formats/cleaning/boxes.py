@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from yolo_encode.formats.cleaning.images import CleanImages
 from yolo_encode.formats.cleaning.repeats import repeats
 from yolo_encode.formats.parsed import Parsed
+from yolo_encode.formats.values import look_normalised
 from yolo_encode.model.annotations import Kind
 from yolo_encode.model.summary import Finding
 from yolo_encode.support.errors import InputError
@@ -121,12 +122,7 @@ def _finding(kind: str, source: Parsed, number: int, box: int, cause: str) -> Fi
 
 
 def _refuse_normalised(source: Parsed, path: str) -> None:
-    for sample in (source.numbers[:64], source.numbers):  # the first few usually settle it
-        numbers = sample[np.isfinite(sample)]
-        # Rounding leaves normalised boxes a hair outside the range.
-        if (np.abs(numbers - 0.5) > 0.51).any():
-            return
-    if numbers.any():
+    if look_normalised(source.numbers):
         raise InputError(
             f"{path}: every coordinate is between 0 and 1, so the boxes look normalised. "
             "Multiply them by the image's width and height."
