@@ -1,5 +1,6 @@
 """The encoders as plain loops over boxes, sharing no code with the package."""
 
+import functools
 import math
 
 import numpy as np
@@ -32,25 +33,36 @@ def v1(boxes, labels, width, height, stride):
     return {stride: target}, _fates(boxes, owners, range(len(boxes)))
 
 
-def anchor(boxes, labels, width, height, classes, anchors, assign, collisions, ignore_iou):
+def anchor(boxes, labels, width, height, classes, anchors, rules):
     """`{stride: tensor}`, and each box's fate."""
+    assign, collisions, ignore_iou = rules.assign, rules.collisions, rules.ignore_iou
     flat = [(s, k, aw, ah) for s, level in anchors.items() for k, (aw, ah) in enumerate(level)]
     usable = [b for b, (_, _, w, h) in enumerate(boxes) if w >= 1 and h >= 1]
     pairs = [(b, a) for b in usable for a in range(len(flat))]
 
+    @functools.cache
     def iou(b, a):
         (_, _, w, h), (_, _, aw, ah) = boxes[b], flat[a]
         shared = min(w, aw) * min(h, ah)
         return shared / (w * h + aw * ah - shared)
 
+    @functools.cache
     def own_slot(b, a):
         return a, math.floor(boxes[b][1] / flat[a][0]), math.floor(boxes[b][0] / flat[a][0])
 
     claims = []
+    all_ious = {b: [iou(b, a) for a in range(len(flat))] for b in usable}
     for b, a in pairs:
         (cx, cy, w, h), (s, _, aw, ah), (_, row, col) = boxes[b], flat[a], own_slot(b, a)
-        ious = [iou(b, other) for other in range(len(flat))]
-        if assign == "all" or (assign == "best" and a == ious.index(max(ious))):
+        ious = all_ious[b]
+        best = a == ious.index(max(ious))
+        of_stride = [other for other in range(len(flat)) if flat[other][0] == s]
+        if (
+            assign == "all"
+            or (assign == "best" and best)
+            or (assign == "each" and a == max(of_stride, key=ious.__getitem__))
+            or (assign == "iou" and (best or ious[a] > rules.assign_iou))
+        ):
             claims.append((b, (a, row, col)))
         elif assign == "ratio" and max(w / aw, aw / w, h / ah, ah / h) < 4:
             cells = [(row, col)]
@@ -89,8 +101,7 @@ def anchor(boxes, labels, width, height, classes, anchors, assign, collisions, i
 def encode(boxes, labels, size, classes, settings):
     if settings.encoder == "v1":
         return v1(boxes, labels, *size, settings.stride)
-    rules = settings.assign, settings.collisions, settings.ignore_iou
-    return anchor(boxes, labels, *size, classes, settings.anchors, *rules)
+    return anchor(boxes, labels, *size, classes, settings.anchors, settings)
 
 
 def assert_same(actual, expected):

@@ -1,11 +1,10 @@
 import json
 import pickle
+from itertools import product
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests import reference
 from tests.helpers import DATA
@@ -28,29 +27,34 @@ RULES = [
         for collisions in ("last", "match")
         for anchors in ("yolov3", ODD_ANCHORS)
     ),
-    {"assign": "best", "ignore_iou": 0.3},
+    {"assign": "best", "ignore_iou": 0.3, "collisions": "last"},
+    {"assign": "each", "ignore_iou": 0.3, "collisions": "last"},
+    {"assign": "each", "ignore_iou": 0.1, "anchors": ODD_ANCHORS},
+    {"assign": "iou", "ignore_iou": 0.1},
+    {"assign": "iou", "assign_iou": 0.25, "collisions": "last", "anchors": ODD_ANCHORS},
     {"assign": "best", "ignore_iou": 0.0, "collisions": "match", "anchors": ODD_ANCHORS},
 ]
 
 
-@st.composite
-def scenes(draw):
+def scene(rng):
     """An image's size and boxes. Coarse coordinates land on cell edges and crowd the cells."""
-    size = draw(st.sampled_from([(96, 96), (192, 96), (48, 144), (500, 375), (333, 77), (900, 2)]))
-    steps = draw(st.sampled_from([2, 4, 12, 24, 1009]))
-    span = st.lists(st.integers(0, steps), min_size=2, max_size=2, unique=True).map(sorted)
-    spans = draw(st.lists(st.tuples(span, span), max_size=draw(st.sampled_from([0, 6, 30]))))
-    boxes = np.array([[x1, y1, x2, y2] for (x1, x2), (y1, y2) in spans], float).reshape(-1, 4)
-    return size, boxes * (size * 2) / steps
+    sizes = [(96, 96), (192, 96), (48, 144), (500, 375), (333, 77), (900, 2)]
+    size, steps = sizes[rng.integers(len(sizes))], rng.choice([2, 4, 12, 24, 1009])
+    first = rng.integers(steps, size=(rng.integers(rng.choice([1, 7, 31])), 2))
+    last = rng.integers(first + 1, np.minimum(first + rng.choice([3, 200, steps]), steps) + 1)
+    return size, np.hstack([first, last]) * (size * 2) / steps
 
 
 @pytest.mark.parametrize("options", RULES, ids=lambda options: " ".join(map(str, options.values())))
-@given(
-    batch=st.lists(scenes(), min_size=1, max_size=3),
-    view=st.builds(View, st.sampled_from([96, 192]), st.just(96), st.booleans()),
-    resize=st.sampled_from(["stretch", "letterbox"]),
-)
-def test_array_code_equals_the_plain_loop(device, options, batch, view, resize):
+def test_array_code_equals_the_plain_loop(device, options):
+    rng = np.random.default_rng(0)
+    for width, flip, resize in product([96, 192], [False, True], ["stretch", "letterbox"]):
+        for images in (1, 2, 4):
+            batch = [scene(rng) for _ in range(images)]
+            compare_with_the_plain_loop(device, options, batch, View(width, 96, flip), resize)
+
+
+def compare_with_the_plain_loop(device, options, batch, view, resize):
     encoder = Encoder(3, size=view.size, **options)
     xyxy = np.concatenate([boxes for _, boxes in batch])
     image = np.repeat(np.arange(len(batch)), [len(boxes) for _, boxes in batch])
@@ -138,6 +142,28 @@ def test_on_the_fly_takes_lists_and_batches_without_boxes(device):
 def test_on_the_fly_refuses_bad_boxes(box, label, message):
     with pytest.raises(UsageError, match=message):
         Encoder(2)(np.array([[box]]), np.array([[label]]))
+
+
+@pytest.mark.parametrize("padding", [0, -1])
+@pytest.mark.parametrize("box", [[0.1, 0.2, 0.5, 0.6], [0.5, 0.5, 0.2, 0.3], [0, 0, 1.001, 1]])
+def test_on_the_fly_refuses_normalised_boxes(box, padding, device):
+    boxes = on_device(np.array([[box, [padding] * 4]]), device)
+    with pytest.raises(UsageError, match=r"normalised.*416x416"):
+        Encoder(2)(boxes, [[0, 0]])
+
+
+def test_padding_and_tiny_boxes_do_not_look_normalised():
+    encoder, speck = Encoder(2, encoder="v1"), [0.1, 0.1, 0.6, 0.9]
+    assert encoder(np.zeros((2, 3, 4)), np.zeros((2, 3))).offsets.tolist() == [0, 0, 0]
+    assert encoder([[[50, 50, 50.5, 50.5]]], [[0]]).offsets.tolist() == [0, 0]
+    assert encoder([[speck], [[0, 0, 9, 9]]], [[0], [0]]).offsets.tolist() == [0, 0, 1]
+
+
+def test_a_batch_of_no_images(device):
+    nothing = on_device(np.empty((0, 5, 4)), device)
+    for rows in (Encoder(2)([], []), Encoder(2)(nothing, nothing[..., 0])):
+        assert (len(rows), tuple(rows.dense()[32].shape)) == (0, (0, 13, 13, 3, 7))
+    assert isinstance(rows.table, torch.Tensor) == bool(device)
 
 
 def test_rows_join_and_pickle_small():

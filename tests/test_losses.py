@@ -8,6 +8,12 @@ from tests.test_encoders import GOLDEN
 
 BOXES = [torch.tensor([[8.0, 10, 40, 50], [30, 5, 60, 20]]), torch.empty(0, 4)]
 LABELS = [torch.tensor([0, 1]), torch.empty(0)]
+RULES = [
+    {"encoder": "v1"},
+    {},
+    {"assign": "ratio"},
+    {"assign": "each", "ignore_iou": 0.1, "anchors": "16: 9,9; 32: 30,30 40,20"},
+]
 
 
 def loss_of(encoder, logits, targets):
@@ -38,6 +44,56 @@ def test_anchor_loss_by_arithmetic():
     loss = ye.anchor_loss({32: torch.zeros_like(target)}, {32: target})
     parts = [5 * math.log(2) / 2, 0.5 * 2 * math.log(2) / 2, 0.5 * (0.25**2 + 0.75**2 + 1 + 4) / 2]
     assert [part.item() for part in loss] == pytest.approx([*parts, sum(parts)])
+
+
+@pytest.mark.parametrize("options", RULES, ids=str)
+def test_rows_give_the_dense_value_and_gradient(options, device):
+    encoder = ye.Encoder(2, size=(96, 64), **options)
+    rows, kind = encoder(BOXES, LABELS), encoder.settings.encoder
+    dense = rows.to(device or "cpu").dense()
+    torch.manual_seed(0)
+    # Permuted, as a convolution's output is.
+    logits = {
+        s: torch.randn(7, *t.shape[:-1], device=t.device).movedim(0, -1).requires_grad_()
+        for s, t in dense.items()
+    }
+    results = []
+    for targets in (rows.to(device) if device else rows.numpy(), dense):
+        loss = loss_of(kind, logits, targets)
+        results.append([*loss, *torch.autograd.grad(loss.total, list(logits.values()))])
+    torch.testing.assert_close(*results)
+    assert all(result.any() for result in results[0])
+    if kind == "v1":
+        assert ye.objectness_loss(logits[32][..., 0], rows) == results[0][0]
+
+
+@pytest.mark.parametrize("encoder", ["anchor", "v1"])
+def test_rows_need_no_answer_from_the_device(encoder):
+    """Meta tensors have no values, so any step that depends on one raises."""
+    rows = ye.Encoder(2, size=64, encoder=encoder)(BOXES, LABELS).to("meta")
+    logits = {s: torch.empty_like(t, requires_grad=True) for s, t in rows.dense().items()}
+    loss_of(encoder, logits, rows).total.backward()
+    assert logits[32].grad.is_meta
+    with pytest.raises(NotImplementedError, match="data-independent"):
+        loss_of(encoder, logits, rows.dense())
+
+
+@pytest.mark.parametrize("encoder", ["anchor", "v1"])
+def test_a_batch_of_no_images_has_no_loss(encoder):
+    rows = ye.Encoder(2, size=64, encoder=encoder)([], []).torch()
+    logits = {s: target.requires_grad_() for s, target in rows.dense().items()}
+    for targets in (rows, rows.dense()):
+        loss = loss_of(encoder, logits, targets)
+        loss.total.backward()
+        assert [part.item() for part in loss] == [0, 0, 0, 0]
+
+
+def test_rows_of_the_other_encoder_are_refused():
+    v1, anchor = (ye.Encoder(2, size=64, encoder=name)(BOXES, LABELS) for name in ("v1", "anchor"))
+    with pytest.raises(ye.UsageError, match="strides"):
+        ye.anchor_loss(anchor.dense(), v1)
+    with pytest.raises(ye.UsageError, match="shape"):
+        loss_of("v1", v1.dense(), anchor)
 
 
 def test_ignored_slots_have_no_gradient():

@@ -48,6 +48,12 @@ class AnchorEncoder(GridEncoder):
     def axes(self, level: Level) -> dict[str, int]:
         return {"row": level.rows, "col": level.cols, "anchor": level.depth}
 
+    def cell_axes(self, level: Level) -> tuple[int, ...]:
+        return level.rows, level.cols, level.depth
+
+    def conf(self, table: Array) -> Array:
+        return table[:, 2:3]
+
     def leading_channels(self, table: Array) -> Array:
         return table[:, 2:]
 

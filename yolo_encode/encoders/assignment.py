@@ -8,16 +8,31 @@ from yolo_encode.model.geometry import shapes_alike
 from yolo_encode.support.arrays import Array
 
 
-def every_anchor(claims: Claims) -> Array:
+def every_anchor(claims: Claims, rules: Encoding) -> Array:
     return claims.xp.reshape(claims.own_cell, (-1,))
 
 
-def best_anchor(claims: Claims) -> Array:
+def best_anchor(claims: Claims, rules: Encoding) -> Array:
     """YOLOv3's rule. `argmax` takes the lowest anchor on a tie."""
     return claims.own_cell[claims.xp.argmax(claims.iou, axis=0), claims.numbers]
 
 
-def similar_anchors(claims: Claims) -> Array:
+def best_at_each_stride(claims: Claims, rules: Encoding) -> Array:
+    xp, claimed, first = claims.xp, [], 0
+    for level in claims.grid.levels:
+        best = first + xp.argmax(claims.iou[first : first + level.depth], axis=0)
+        claimed.append(claims.own_cell[best, claims.numbers])
+        first += level.depth
+    return xp.concat(claimed)
+
+
+def best_and_close_anchors(claims: Claims, rules: Encoding) -> Array:
+    """YOLOv4's rule. Repeating the best anchor's claim changes nothing."""
+    close = claims.own_cell[claims.iou > rules.assign_iou]
+    return claims.xp.concat([best_anchor(claims, rules), close])
+
+
+def similar_anchors(claims: Claims, rules: Encoding) -> Array:
     """YOLOv5's rule: anchors of like shape, at the box's cell and its two nearest neighbours."""
     xp, levels, anchors = claims.xp, claims.tables.levels, claims.tables.anchors
     alike = shapes_alike(claims.boxes.w, claims.boxes.h, anchors.w[:, None], anchors.h[:, None])
@@ -38,9 +53,11 @@ def similar_anchors(claims: Claims) -> Array:
     return xp.concat([own, beside, above_or_below])
 
 
-RULES: dict[str, Callable[[Claims], Array]] = {
+RULES: dict[str, Callable[[Claims, Encoding], Array]] = {
     "all": every_anchor,
     "best": best_anchor,
+    "each": best_at_each_stride,
+    "iou": best_and_close_anchors,
     "ratio": similar_anchors,
 }
 
@@ -67,7 +84,7 @@ def homes(claims: Claims) -> Array:
 def assign(claims: Claims, rules: Encoding) -> tuple[Array, Array]:
     """The winning claim on each slot, in order, and every claim that the rule made."""
     assert rules.assign
-    claimed = RULES[rules.assign](claims)
+    claimed = RULES[rules.assign](claims, rules)
     if rules.collisions == "last":
         entries = [claimed]
     elif rules.assign == "best":

@@ -64,6 +64,14 @@ class GridEncoder(Grid, ABC):
         return *self.axes(level).values(), self.channels
 
     @abstractmethod
+    def cell_axes(self, level: Level) -> tuple[int, ...]:
+        """The axes in a `Layout`: rows, columns, and anchors if there are any."""
+
+    @abstractmethod
+    def conf(self, table: Array) -> Array:
+        """`[R, 1]` for `[R, 7]` rows."""
+
+    @abstractmethod
     def leading_channels(self, table: Array) -> Array:
         """`[R, channels - one_hot]` for `[R, 7]` rows."""
 

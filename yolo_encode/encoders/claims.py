@@ -21,7 +21,7 @@ class Claims:
     """Makes, reads and settles the claims of one batch."""
 
     def __init__(self, grid: Grid, boxes: Boxes, images: int) -> None:
-        self.boxes, self.images = boxes, images
+        self.grid, self.boxes, self.images = grid, boxes, images
         self.xp, self.device = namespace(boxes.cx), boxes.cx.device
         self.tables = tables(grid, device_of(boxes.cx))
         self._strength_shift = len(boxes.cx).bit_length()

@@ -14,6 +14,7 @@ from yolo_encode.encoders.claims import IGNORE, Claims
 from yolo_encode.encoders.rows import IGNORED, ROW_WIDTH, Rows
 from yolo_encode.encoders.settings import Encoding
 from yolo_encode.encoders.v1 import V1Encoder
+from yolo_encode.formats.values import look_normalised
 from yolo_encode.model.fates import Fate
 from yolo_encode.model.geometry import Boxes
 from yolo_encode.model.views import Size, parse_sizes
@@ -72,8 +73,8 @@ class Encoder:
             size: The input's size, as `416`, `"640x384"` or `(640, 384)`. By default the first.
         """
         grid, counts = self.grid(size), [len(part) for part in boxes]
-        if not counts or counts != [len(part) for part in labels]:
-            raise UsageError("Give at least one image, and one label for each of its boxes.")
+        if counts != [len(part) for part in labels]:
+            raise UsageError("Give each image one label for each of its boxes.")
         xyxy, label = _joined(boxes, (0, 4)), _joined(labels, (0,))
         device = device_of(xyxy)
         # NumPy is several times faster than torch's CPU here, and not all devices have float64.
@@ -127,7 +128,7 @@ def _fit(claims: Claims, box: Array, slot: Array) -> Fit:
 def _joined(parts: Sequence[Array] | Array, empty: tuple[int, ...]) -> Array:
     """One array from each image's own. An empty part may have any shape."""
     filled = [part for part in parts if len(part)]
-    first = filled[0] if filled else parts[0]
+    first = filled[0] if filled else parts[0] if len(parts) else parts
     xp = namespace(first) if hasattr(first, "device") else np
     if not filled:
         return xp.zeros(empty, device=getattr(first, "device", None))
@@ -148,6 +149,13 @@ def _on(gpu: Any, column: Array) -> Array:
 def _checked(xyxy: Array, label: Array, image: Array, grid: GridEncoder) -> Boxes:
     xp = namespace(xyxy)
     x1, y1, x2, y2 = (xyxy[:, corner] for corner in range(4))
+    if len(xyxy) and xyxy.max() < 2:  # the quick way past this check, for boxes in pixels
+        padding = (x1 == x2) & (y1 == y2)
+        if look_normalised(to_numpy(xyxy[~padding])):
+            raise UsageError(
+                "The boxes look normalised: every number is between 0 and 1. Give x1, y1, x2, y2 "
+                f"in pixels of the {grid.width}x{grid.height} input."
+            )
     if not (xp.isfinite(xyxy).all() & ((x2 >= x1) & (y2 >= y1)).all()):
         raise UsageError("Boxes are finite x1, y1, x2, y2, with x1 <= x2 and y1 <= y2.")
     x1, x2 = x1.clip(0, grid.width), x2.clip(0, grid.width)

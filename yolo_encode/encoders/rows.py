@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from yolo_encode.encoders.base import GridEncoder
+from yolo_encode.encoders.layouts import Layout, filling
 from yolo_encode.encoders.tables import tables
 from yolo_encode.support.arrays import Array, device_of, groups, namespace, to_numpy, to_torch
 from yolo_encode.support.errors import UsageError
@@ -58,33 +59,36 @@ class Rows:
         xp = namespace(self.table)
         return xp.astype(self.table[:, column], xp.int64)
 
-    def dense(self) -> dict[int, Array]:
-        """`{stride: float32 [B, ...]}` in new memory, on the rows' device."""
+    def dense(self, layout: Layout | None = None) -> dict[int, Array]:
+        """`{stride: float32 [B, ...]}` in new memory, on the rows' device.
+
+        Args:
+            layout: Other channels and axes than the encoder's own.
+        """
         device = device_of(self.table)
         if device is not None and device.type == "cpu":
             # NumPy takes zeroed pages from the system, where torch would write every byte.
-            return {stride: to_torch(x) for stride, x in self.numpy().dense().items()}
-        xp, grid, batch = namespace(self.table), self.grid, len(self)
-        constants = tables(grid, device)
+            return {stride: to_torch(x) for stride, x in self.numpy().dense(layout).items()}
+        xp, grid, batch, slot = namespace(self.table), self.grid, len(self), self.slot
+        constants, own = tables(grid, device), filling(grid, layout, self.table, slot)
         # All strides share one buffer, one after the other, so no step waits for a GPU's answer.
-        slot = self.slot
         level = constants.slot_level[slot]
         first, slots = constants.levels.first[level], constants.levels.slots[level]
-        place = (batch - 1) * first + self.image * slots + slot
-        shape = (batch * grid.slots, grid.channels)
+        place = (batch - 1) * first + self.image * slots + own.position
+        shape = (batch * grid.slots, own.channels)
         out = xp.zeros(shape, dtype=xp.float32, device=self.table.device)
-        leading = grid.leading_channels(self.table)
-        out[place, : leading.shape[1]] = leading
-        if grid.one_hot:
+        for channel, values in own.runs:
+            out[place, channel : channel + values.shape[1]] = values
+        for channel in own.one_hots:
             label = self.label
             owned = label != IGNORED
             # An ignored slot writes a 0 for the first class, which spares a GPU a selection.
-            out[place, leading.shape[1] + xp.where(owned, label, 0)] = xp.astype(owned, xp.float32)
+            out[place, channel + xp.where(owned, label, 0)] = xp.astype(owned, xp.float32)
         return {
             lv.stride: xp.reshape(
-                out[batch * lv.first : batch * (lv.first + lv.slots)], (batch, *grid.shape(lv))
+                out[batch * lv.first : batch * (lv.first + lv.slots)], (batch, *axes, own.channels)
             )
-            for lv in grid.levels
+            for lv, axes in zip(grid.levels, own.axes, strict=True)
         }
 
     def numpy(self) -> Rows:

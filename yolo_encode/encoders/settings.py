@@ -75,10 +75,18 @@ class Encoding:
     )
     assign: str | None = option(
         "Which anchors a box claims.",
-        Literal["all", "best", "ratio"],
+        Literal["all", "best", "each", "iou", "ratio"],
         default="all",
         inherited=True,
         only=_WITH_ANCHORS,
+    )
+    assign_iou: float | None = option(
+        "With --assign iou: a box also claims the anchors above this IoU.",
+        float,
+        default=0.213,
+        parse=_iou,
+        inherited=True,
+        only=only_with("assign", "iou"),
     )
     collisions: str | None = option(
         "Each box is matched to a slot of its own, or the later box wins a shared one.",
@@ -88,15 +96,17 @@ class Encoding:
         only=_WITH_ANCHORS,
     )
     ignore_iou: float | None = option(
-        "With --assign best: ignore free slots above this IoU.",
+        "With --assign best, each or iou: ignore free slots above this IoU.",
         float,
         parse=_iou,
         inherited=True,
-        only=only_with("assign", "best"),
+        only=only_with("assign", "best", "each", "iou"),
     )
 
     def describe_encoder(self) -> str:
         details = {"stride": self.stride, "assign": self.assign, "collisions": self.collisions}
+        if self.assign_iou is not None:
+            details["assign"] = f"{self.assign} above {self.assign_iou:g}"
         words = [f"{name} {value}" for name, value in details.items() if value]
         return ", ".join([f"{self.encoder} encoder", *words])
 
@@ -104,13 +114,14 @@ class Encoding:
         """What would keep the boxes that were not encoded."""
         if any(view.lost > view.unmatched for view in views):
             change = {
-                None: "--encoder anchor --collisions match, a smaller --stride",
+                None: "--encoder anchor, a smaller --stride",
                 "last": "--collisions match",
                 "match": "more --anchors",
             }[self.collisions]
             yield f"To keep boxes that share a cell, use {change} or a larger --size."
         if any(view.unmatched for view in views):
-            change = "--assign best" if self.anchors == "auto" else "--anchors auto"
-            yield f"To keep boxes that fit no anchor, use {change}."
+            fitted = "" if self.anchors == "auto" else " or --anchors auto"
+            change = "--collisions match" if self.collisions == "last" else "more --anchors"
+            yield f"To keep boxes that fit no anchor, use {change}{fitted}."
         if any(view.tiny for view in views):
             yield "Tiny boxes are under 1 px once resized. To keep them, use a larger --size."

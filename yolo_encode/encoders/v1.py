@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from yolo_encode.encoders.assignment import every_anchor
 from yolo_encode.encoders.base import Fit, GridEncoder
 from yolo_encode.encoders.claims import Claims
 from yolo_encode.encoders.settings import Encoding
@@ -34,12 +33,17 @@ class V1Encoder(GridEncoder):
     def axes(self, level: Level) -> dict[str, int]:
         return {"cell": level.slots}
 
+    def cell_axes(self, level: Level) -> tuple[int, ...]:
+        return level.rows, level.cols
+
+    def conf(self, table: Array) -> Array:
+        return namespace(table).ones_like(table[:, :1])
+
     def leading_channels(self, table: Array) -> Array:
-        xp = namespace(table)
-        return xp.concat([xp.ones_like(table[:, :1]), table[:, 1:]], axis=1)
+        return namespace(table).concat([self.conf(table), table[:, 1:]], axis=1)
 
     def settle(self, claims: Claims) -> tuple[Array, Array]:
-        claimed = every_anchor(claims)
+        claimed = claims.own_cell[0]
         return claims.last_wins(claimed), claimed
 
     def values(self, fit: Fit) -> tuple[Array, ...]:
