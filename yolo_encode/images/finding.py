@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from yolo_encode.images.decoding import header_size
+from yolo_encode.images.headers import read_header
 from yolo_encode.model.lookups import Lookup
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.paths import Paths, as_list
@@ -57,9 +57,8 @@ class ImageFinder:
         return cls(given_folders(images, len(sources)) or [*map(_usual_folders, sources)])
 
     def look_up(self, source: int, label_file: str, file_name: str) -> Lookup:
-        return Lookup(
-            source, label_file, file_name, header_size(self.find(source, label_file, file_name))
-        )
+        header = read_header(self.find(source, label_file, file_name))
+        return Lookup(source, label_file, file_name, header and header.size("apply"))
 
     def find(self, source: int, label_file: str, file_name: str) -> str | None:
         """`label_file` is the image's own annotation file inside its source, if it has one."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from yolo_encode.images.decoding import contradiction, header_size
+from yolo_encode.images.headers import contradiction, read_header
 from yolo_encode.model.views import View
 from yolo_encode.pipeline.batching import Job
 from yolo_encode.pipeline.devices import Device
@@ -110,7 +110,7 @@ def _check_images(store: Store, images: Paths | None, verdict: Verdict, progress
             continue
         verdict.images_checked += 1
         width, height = sizes[index].tolist()
-        if (actual := header_size(path)) is None:
+        if (header := read_header(path)) is None:
             verdict.wrong_images.append(f"{path} cannot be read as an image.")
-        elif problem := contradiction(path, actual, (width, height)):
+        elif problem := contradiction(path, header, (width, height), store.manifest.settings.exif):
             verdict.wrong_images.append(problem)
