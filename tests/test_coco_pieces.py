@@ -20,6 +20,9 @@ EXTRAS = {
     "a look-alike inside": lambda document, box: box.update(parts=DECOYS),
     "a look-alike in a string": lambda document, box: box.update(note=json.dumps(DECOYS)),
     "a nested annotations list": lambda document, box: document.update(x={"annotations": DECOYS}),
+    "look-alike images": lambda document, box: document.update(videos=[image(id=3)] * 40),
+    "a nested images list": lambda document, box: box.update(images=[image(id=3)] * 40),
+    "half a character": lambda document, box: box.update(note="@half"),
     "NaN": lambda document, box: box.update(area=math.nan),
     "a string id": lambda document, box: box.update(image_id=str(box["image_id"])),
 }
@@ -40,21 +43,28 @@ def test_pieces_give_the_whole(tmp_path, monkeypatch, extra, seed):
     extra(document, rng.choice(document["annotations"]))
     shuffled = dict(rng.sample(list(document.items()), len(document)))
     text = json.dumps(shuffled, indent=rng.choice([None, 2]), ensure_ascii=False)
+    text = text.replace("@half", r"\ud83d")
     source = write(tmp_path / "a.json", text.encode(rng.choice(["utf-8", "utf-8-sig"])))
     whole = read_coco(source)
     monkeypatch.setattr(coco_pieces, "PIECE_BYTES", 700)
     pieces = read_coco(source)
     assert pieces.counts.read == pieces.counts.kept == 200
+    assert pieces.ids == whole.ids == [str(i) for i in range(20)]
     assert np.array_equal(pieces.xyxy, whole.xyxy)
     assert np.array_equal(pieces.offsets, whole.offsets)
 
 
 def test_an_ordinary_file_is_really_cut(tmp_path, monkeypatch):
+    def entries(piece):
+        return len(piece.images or piece.more_images), len(
+            piece.annotations or piece.more_annotations
+        )
+
     monkeypatch.setattr(coco_pieces, "PIECE_BYTES", 700)
     file = JsonFile(write(tmp_path / "a.json", json.dumps(document_of(random.Random(0)))))
-    counts = list(coco_pieces.map_pieces(file, lambda piece: len(piece.annotations), no_progress))
-    assert sum(counts) == 200
-    assert max(counts) < 20
+    counts = list(coco_pieces.map_pieces(file, entries, no_progress))
+    assert np.sum(counts, axis=0).tolist() == [20, 200]
+    assert np.max(counts) < 20
 
 
 def test_messages_count_from_the_start_of_the_file(tmp_path, monkeypatch):
@@ -70,9 +80,11 @@ def test_messages_count_from_the_start_of_the_file(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("piece_bytes", [700, 1 << 20])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_a_second_annotations_list_is_refused(tmp_path, monkeypatch, piece_bytes, encoding):
+@pytest.mark.parametrize("key", ["images", "annotations", "categories"])
+@pytest.mark.parametrize("second", ["[]", json.dumps([{"id": 50}] * 80)], ids=["empty", "long"])
+def test_a_second_list_is_refused(tmp_path, monkeypatch, piece_bytes, encoding, key, second):
     monkeypatch.setattr(coco_pieces, "PIECE_BYTES", piece_bytes)
     first = json.dumps(document_of(random.Random(0)))
-    text = f'{first[:-1]}, "annotations": {json.dumps(DECOYS)}}}'
-    with pytest.raises(InputError, match='"annotations" twice'):
+    text = f'{first[:-1]}, "{key}": {second}}}'
+    with pytest.raises(InputError, match=f'"{key}" twice'):
         read_coco(write(tmp_path / "a.json", text.encode(encoding)))

@@ -23,11 +23,9 @@ class Parsed:
 
     # The parser's own count, against which every box must later be accounted for.
     boxes_read: int = 0
-    # [M, 4] as written, for messages; NaN where missing.
+    # [M, 4] corners x1, y1, x2, y2; NaN where missing.
     numbers: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 4)))
-    # From `[4, n]` numbers, which it may change, to the corners x1, y1, x2, y2 as written.
-    to_corners: Callable[[NDArray[np.float64]], NDArray[np.float64]] = np.asarray
-    # From those corners to continuous pixels.
+    # From `[4, n]` of those corners to continuous pixels.
     to_pixels: Callable[[NDArray[np.float64]], NDArray[np.float64]] = np.asarray
     # [M] places in `ids` and in `names`; -1 where there is none.
     image: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
@@ -42,3 +40,9 @@ class Parsed:
     bad_images: dict[int, str] = field(default_factory=dict)  # place in `ids`: cause
     name_box: Callable[[int], str] = str
     nameless: str = "it has no name"
+    name_image: Callable[[int], str] = lambda image: f"image {image + 1}"
+    # A box's numbers for messages, where `numbers` are not as written.
+    written: Callable[[int], str] | None = None
+    notes: list[tuple[str, str, str]] = field(default_factory=list)  # kind, path inside, text
+    # Names in files that the split leaves out. Only asked for before a name is called a typo.
+    other_names: Callable[[], list[str]] = list

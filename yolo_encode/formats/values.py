@@ -2,12 +2,14 @@
 
 import math
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from yolo_encode.formats.parsed import BadFile
+from yolo_encode.support.errors import InputError
 from yolo_encode.support.text import quote
 
 _FALSE = {"", "0", "false", "no", "n", "none", "null", "unspecified"}
@@ -46,6 +48,11 @@ def flag(value: Any, what: str) -> bool:
     return amount != 0
 
 
+def listed(numbers: Iterable[float]) -> str:
+    """A box's numbers for a message."""
+    return f"[{', '.join(f'{value:.10g}' for value in numbers)}]"
+
+
 def enclosing_rotated(cx: float, cy: float, w: float, h: float, radians: float) -> list[float]:
     """x1, y1, x2, y2 around a box that is turned about its centre. NaN if there is no such box."""
     if not (math.isfinite(radians) and w > 0 and h > 0):
@@ -64,3 +71,11 @@ def look_normalised(numbers: NDArray[np.floating]) -> bool:
         if (np.abs(finite - 0.5) > 0.51).any():
             return False
     return bool(finite.any())
+
+
+def refuse_normalised(path: str, numbers: NDArray[np.floating]) -> None:
+    if look_normalised(numbers):
+        raise InputError(
+            f"{path}: every coordinate is between 0 and 1, so the boxes look normalised. "
+            "Multiply them by the image's width and height."
+        )

@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 from yolo_encode.formats.cleaning.images import CleanImages
 from yolo_encode.formats.cleaning.repeats import repeats
 from yolo_encode.formats.parsed import Parsed
-from yolo_encode.formats.values import look_normalised
+from yolo_encode.formats.values import listed, refuse_normalised
 from yolo_encode.model.annotations import Kind
 from yolo_encode.model.summary import Finding
-from yolo_encode.support.errors import InputError
 from yolo_encode.support.text import quote
 
 _BLOCK = 1 << 15  # boxes at a time, which keeps temporary arrays in the cache
@@ -39,7 +38,7 @@ def clean_boxes(
     labels: list[int],
 ) -> CleanBoxes:
     """`labels` has the class of each of the source's names, or -1."""
-    _refuse_normalised(source, path)
+    refuse_normalised(path, source.numbers)
     causes = (
         "its image is unknown",
         "its image was skipped",
@@ -59,7 +58,7 @@ def clean_boxes(
         part = slice(start, start + _BLOCK)
         image, name = source.image[part], source.name[part]
         with np.errstate(invalid="ignore", over="ignore"):
-            written = source.to_corners(source.numbers[part].T.copy())
+            written = source.numbers[part].T.copy()
             corners = source.to_pixels(written)
         inside = np.minimum(np.maximum(corners, 0), np.stack([width[image], height[image]] * 2))
         failed = np.stack(
@@ -94,10 +93,10 @@ def clean_boxes(
         findings.append(_finding("invalid", source, number, candidates[box], cause))
         faults.append(findings[-1])
     unlisted = np.bincount(source.name[valid & (label < 0)], minlength=len(source.names))
-    listed = np.flatnonzero(valid & (label >= 0))
-    image = source.image[listed]
+    kept = np.flatnonzero(valid & (label >= 0))
+    image = source.image[kept]
     # Sorting packed keys is several times faster than a stable argsort.
-    order = np.sort((image << 32) | listed) & 0xFFFFFFFF
+    order = np.sort((image << 32) | kept) & 0xFFFFFFFF
     by_name: dict[str, int] = {}
     for place in np.flatnonzero(unlisted):
         by_name[source.names[place]] = by_name.get(source.names[place], 0) + int(unlisted[place])
@@ -116,14 +115,6 @@ def clean_boxes(
 def _finding(kind: str, source: Parsed, number: int, box: int, cause: str) -> Finding:
     image, name = source.image[box], source.name[box]
     called = f" {quote(source.names[name])}" if name >= 0 else ""
-    numbers = ", ".join(f"{value:.10g}" for value in source.numbers[box].tolist())
-    text = f"{source.name_box(box)}{called} [{numbers}]: {cause}"
+    numbers = source.written(box) if source.written else listed(source.numbers[box])
+    text = f"{source.name_box(box)}{called} {numbers}: {cause}"
     return Finding(kind, number, source.label_files[image] if image >= 0 else "", text)
-
-
-def _refuse_normalised(source: Parsed, path: str) -> None:
-    if look_normalised(source.numbers):
-        raise InputError(
-            f"{path}: every coordinate is between 0 and 1, so the boxes look normalised. "
-            "Multiply them by the image's width and height."
-        )

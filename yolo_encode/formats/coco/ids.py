@@ -1,6 +1,6 @@
 """COCO's ids: nearly always integers, but also strings, and `"7"` beside `7`."""
 
-from array import array
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,8 +13,10 @@ Ids = NDArray[Any]
 
 def id_column(values: list[Any]) -> Ids:
     try:
-        return np.frombuffer(array("q", values), np.int64)  # NumPy would cut 1.5 to 1
-    except (TypeError, OverflowError):
+        return np.frombuffer(
+            struct.pack(f"{len(values)}q", *values), np.int64
+        )  # NumPy would cut 1.5 to 1
+    except struct.error:
         return np.array([_spelling(value) for value in values], object)
 
 
@@ -22,6 +24,12 @@ def _spelling(value: Any) -> str | None:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return str(value).strip() if isinstance(value, int | float | str) else None
+
+
+def joined(parts: Sequence[Ids]) -> Ids:
+    if all(part.dtype != object for part in parts):
+        return np.concatenate(parts)
+    return np.array([key for part in parts for key in spelled(part)], object)
 
 
 def spelled(ids: Ids) -> list[str | None]:

@@ -10,11 +10,15 @@ _BY_START = {
     "<": "XML. For Pascal VOC, give its folder to `yolo-encode voc`",
 }
 _EXPORT = "Export it as COCO"
+# What a JSON list seems to be, by the first set of keys that it has all of.
 _LISTS = {
-    '"image_id"': "a results list, which has no images or categories. Give the instances file",
-    '"result"': f"Label Studio's own JSON. {_EXPORT}",
-    '"coordinates"': f"Create ML's JSON. {_EXPORT}",
-    "": f"a JSON list, where COCO has an object. {_EXPORT}",
+    ("result",): f"Label Studio's own JSON. {_EXPORT}",
+    ("coordinates",): f"Create ML's JSON. {_EXPORT}",
+    ("file_name", "annotations"): (
+        "detectron2's list of dataset dicts. Save it with detectron2's convert_to_coco_json"
+    ),
+    ("image_id",): "a results list, which has no images or categories. Give the instances file",
+    (): f"a JSON list, where COCO has an object. {_EXPORT}",
 }
 _OBJECTS = {
     '"shapes"': f"a labelme file. {_EXPORT} or Pascal VOC",
@@ -40,7 +44,9 @@ def check_start(file: JsonFile) -> None:
         if head.startswith(magic):
             raise wrong_kind(file, seems)
     if head.startswith("["):
-        raise wrong_kind(file, next(seems for mark, seems in _LISTS.items() if mark in head))
+        for keys, seems in _LISTS.items():
+            if all(f'"{key}"' in head for key in keys):
+                raise wrong_kind(file, seems)
     if head and not head.startswith("{"):
         raise wrong_kind(file, f"no JSON object: it starts with {head[:20]!r}. Give a COCO file")
 

@@ -1,11 +1,10 @@
-"""The box around a segmentation, for annotations that have no bbox."""
+"""The box around a segmentation."""
 
 import math
 from typing import Any
 
 import msgspec
 import numpy as np
-from pycocotools import mask
 
 _NO_BOX = [math.nan] * 4
 
@@ -15,26 +14,30 @@ class _Rle(msgspec.Struct):
     counts: list[int] | str
 
 
-_DECODER = msgspec.json.Decoder(_Rle | list[list[float] | float], strict=False)
+_POLYGONS = msgspec.json.Decoder(list[list[float] | float], strict=False)
+_RLE = msgspec.json.Decoder(_Rle, strict=False)
 
 
 def enclosing_box(segmentation: msgspec.Raw) -> list[float]:
-    """`[x, y, w, h]`, or NaN where the segmentation is missing or damaged."""
+    """x1, y1, x2, y2, or NaN where the segmentation is missing or damaged."""
     try:
-        shape = _DECODER.decode(segmentation)
-        return _around_rle(shape) if isinstance(shape, _Rle) else _around_polygons(shape)
+        return _around_rle(_RLE.decode(segmentation))
     except (ValueError, OverflowError):
+        return around_polygons(segmentation)
+
+
+def around_polygons(segmentation: msgspec.Raw) -> list[float]:
+    """From the corners themselves: drawing the mask first would round them to pixels."""
+    try:
+        points = np.hstack(_POLYGONS.decode(segmentation)).reshape(-1, 2)
+        return [*points.min(axis=0).tolist(), *points.max(axis=0).tolist()]
+    except ValueError:
         return _NO_BOX
 
 
-def _around_polygons(polygons: list[Any]) -> list[float]:
-    """From the corners themselves: drawing the mask first would round them to pixels."""
-    points = np.hstack(polygons).reshape(-1, 2)
-    (x1, y1), (x2, y2) = points.min(axis=0).tolist(), points.max(axis=0).tolist()
-    return [x1, y1, x2 - x1, y2 - y1]
-
-
 def _around_rle(rle: _Rle) -> list[float]:
+    from pycocotools import mask  # few files need it
+
     # pycocotools trusts its input in C, so nothing that could crash it may pass.
     height, width = rle.size
     if min(rle.size) < 1 or height * width >= 1 << 32 or not rle.counts:
@@ -48,5 +51,5 @@ def _around_rle(rle: _Rle) -> list[float]:
         return _NO_BOX
     else:
         packed = mask.frPyObjects({"size": [height, width], "counts": rle.counts}, height, width)
-    box: list[float] = mask.toBbox(packed).tolist()
-    return box
+    x, y, w, h = mask.toBbox(packed).tolist()
+    return [x, y, x + w, y + h]

@@ -1,12 +1,10 @@
 """COCO JSON to columns."""
 
-import math
-from array import array
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, chain
 from typing import Any
 
@@ -14,16 +12,21 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_encode.formats.coco.ids import Ids, id_column, places, spelled
+from yolo_encode.formats.coco import forms
+from yolo_encode.formats.coco.boxes import BoxPart, box_part
+from yolo_encode.formats.coco.columns import floats
+from yolo_encode.formats.coco.entries import LISTS, Category, Image, Piece, twice
+from yolo_encode.formats.coco.ids import Ids, id_column, joined, places, spelled
 from yolo_encode.formats.coco.kinds import check_start, lacks_lists, wrong_kind
-from yolo_encode.formats.coco.masks import enclosing_box
-from yolo_encode.formats.coco.pieces import Annotation, Category, Image, Piece, map_pieces
+from yolo_encode.formats.coco.pieces import PIECE_BYTES, map_pieces
 from yolo_encode.formats.coco.source import JsonFile
 from yolo_encode.formats.parsed import BadFile, Parsed
-from yolo_encode.formats.values import flag, number
-from yolo_encode.model.annotations import Kind
+from yolo_encode.formats.values import listed, refuse_normalised
 from yolo_encode.support.progress import Progress
 from yolo_encode.support.text import clean_name, quote
+
+_BOX_SAMPLE = 10_000
+_POLYGON_SAMPLE = 64  # over the whole file; each piece gives at least a few
 
 
 @dataclass
@@ -34,48 +37,47 @@ class _Images:
 
 
 @dataclass
-class _Boxes:
-    ids: Ids
-    image_ids: Ids
-    category_ids: Ids
-    xywh: NDArray[np.float64]
-    kind: NDArray[np.uint8]
-
-
-@dataclass
 class _Part:
-    """One piece of the file as columns. None where it has no such list."""
+    """One piece of the file as columns."""
 
-    images: _Images | None
-    annotations: _Boxes | None
-    categories: list[Category] | None
-    seems: str | None
+    started: list[str]  # the lists whose keys it has
+    images: _Images
+    boxes: BoxPart
     boxes_read: int
+    categories: list[Category]
+    seems: str | None
 
 
-def parse_coco(file: JsonFile, progress: Progress) -> Parsed:
+def parse_coco(file: JsonFile, form: str | None, progress: Progress) -> Parsed:
+    """`form` is what --bbox says."""
     check_start(file)
+    sample = max(_POLYGON_SAMPLE // (file.size // PIECE_BYTES + 1), 2)
     try:
         if not file.size:
             raise BadFile("the file is empty")
-        return _join(file, list(map_pieces(file, _columns, progress)))
+        columns = partial(_columns, form=form or forms.USUAL, sample=sample)
+        parts = list(map_pieces(file, columns, progress))
+        _check_lists(file, parts)
+        return _join(str(file.path), parts, form)
     except BadFile as error:
         return Parsed(bad_files=[("", str(error))], category_ids=[])
 
 
-def _columns(piece: Piece) -> _Part:
+def _columns(piece: Piece[Any], form: str, sample: int) -> _Part:
     seems = None
     if piece.annotations and not (first := piece.annotations[0]).bbox:
         if first.segments_info:
             seems = "a panoptic file. Give the instances file, or convert it to detection format"
         elif first.caption and not first.segmentation:
             seems = "a captions file, which has no boxes. Give the instances file"
+    annotations = piece.annotations or piece.more_annotations
     return _Part(
-        None if piece.images is None else _images(piece.images),
-        None if piece.annotations is None else _boxes(piece.annotations),
-        piece.categories,
-        seems,
-        len(piece.annotations or []),
+        started=piece.started,
+        images=_images(piece.images or piece.more_images),
+        boxes=box_part(annotations, form, sample),
+        boxes_read=len(annotations),
+        categories=piece.categories or [],
+        seems=seems,
     )
 
 
@@ -84,7 +86,7 @@ def _images(images: list[Image]) -> _Images:
     return _Images(
         id_column([image.id for image in images]),
         [str(image.file_name or _name_in_url(image)) for image in images],
-        _floats(sizes, lambda at: f"image {quote(images[at // 2].id)}").reshape(-1, 2),
+        floats(sizes, lambda at: f"image {quote(images[at // 2].id)}").reshape(-1, 2),
     )
 
 
@@ -96,66 +98,42 @@ def _name_in_url(image: Image) -> str:
     return ""
 
 
-def _boxes(annotations: list[Annotation]) -> _Boxes:
-    def name(at: int) -> str:
-        return f"annotation id {quote(annotations[at].id)}"
-
-    boxes = [
-        a.bbox if type(a.bbox) is list and len(a.bbox) == 4 else _no_bbox(a) for a in annotations
-    ]
-    crowd = _flags([a.iscrowd for a in annotations], "iscrowd", name)
-    difficult = _flags([a.ignore for a in annotations], "ignore", name)
-    return _Boxes(
-        id_column([a.id for a in annotations]),
-        id_column([a.image_id for a in annotations]),
-        id_column([a.category_id for a in annotations]),
-        _floats(list(chain.from_iterable(boxes)), lambda at: name(at // 4)).reshape(-1, 4),
-        np.where(crowd, Kind.CROWD, difficult * Kind.DIFFICULT).astype(np.uint8),
-    )
-
-
-def _no_bbox(annotation: Annotation) -> list[float]:
-    return [math.nan] * 4 if annotation.bbox else enclosing_box(annotation.segmentation)
-
-
-def _floats(values: list[Any], name: Callable[[int], str]) -> NDArray[np.float64]:
-    try:
-        return np.frombuffer(array("d", values))
-    except (TypeError, OverflowError):
-        return np.array(_each(number, values, name), np.float64)
-
-
-def _flags(values: list[Any], key: str, name: Callable[[int], str]) -> NDArray[np.bool_]:
-    try:
-        return np.frombuffer(bytes(values), np.uint8) > 0
-    except (TypeError, ValueError):
-        return np.array(_each(lambda value: flag(value, key), values, name), bool)
-
-
-def _each(
-    convert: Callable[[Any], Any], values: list[Any], name: Callable[[int], str]
-) -> list[Any]:
-    done: list[Any] = []
-    try:
-        done.extend(map(convert, values))
-    except BadFile as error:
-        raise BadFile(f"{name(len(done))}: {error}") from None
-    return done
-
-
-def _join(file: JsonFile, parts: list[_Part]) -> Parsed:
-    if parts[0].seems:
-        raise wrong_kind(file, parts[0].seems)
-    lists = {
-        name: [value for part in parts if (value := getattr(part, name)) is not None]
-        for name in ("images", "annotations", "categories")
-    }
-    if missing := [name for name, found in lists.items() if not found]:
+def _check_lists(file: JsonFile, parts: list[_Part]) -> None:
+    for part in parts:
+        if part.seems:
+            raise wrong_kind(file, part.seems)
+    started = Counter(name for part in parts for name in part.started)
+    if missing := [name for name in LISTS if not started[name]]:
         raise lacks_lists(file, missing)
-    images: _Images = lists["images"][-1]
-    boxes: list[_Boxes] = lists["annotations"]
-    categories = _in_order(lists["categories"][-1])
+    for name, times in started.items():
+        if times > 1:
+            raise twice(name)
+
+
+def _join(path: str, parts: list[_Part], form: str | None) -> Parsed:
+    boxes = [part.boxes for part in parts]
+    image_ids = joined([part.images.ids for part in parts])
+    sizes = np.concatenate([part.images.sizes for part in parts])
+    categories = _in_order([category for part in parts for category in part.categories])
+    corners = np.concatenate([part.corners for part in boxes])
+    image = places([part.image_ids for part in boxes], image_ids)
+
     starts = [0, *accumulate(len(part.kind) for part in boxes)]
+    placed = list(zip(starts, boxes, strict=False))
+    written = {start + at: text for start, part in placed for at, text in part.written.items()}
+    relative = np.array([start + at for start, part in placed for at in part.relative], np.int64)
+    relative = relative[image[relative] >= 0]
+    corners[relative] *= np.tile(sizes[image[relative]], 2)
+    # Normalised numbers may give corners above 1, which cleaning would let through.
+    step = len(corners) // _BOX_SAMPLE + 1
+    refuse_normalised(path, forms.to_written(corners[::step], form or forms.USUAL))
+    if form is None:
+        sample = [own for part in boxes for own in part.outlined]
+        forms.refuse_other_polygons(path, sample, sum(part.sampled for part in boxes))
+        undeclared = image.copy() if written else image
+        undeclared[list(written)] = -1
+        forms.refuse_other_form(path, corners[::step], undeclared[::step], sizes)
+
     references = [(part.ids, part.image_ids, part.category_ids) for part in boxes]
 
     def name_box(box: int) -> str:
@@ -163,29 +141,27 @@ def _join(file: JsonFile, parts: list[_Part]) -> Parsed:
         own, image, category = (quote(ids.item(box - starts[part])) for ids in references[part])
         return f"annotation {box + 1} (id {own}, image_id {image}, category_id {category})"
 
-    ids = spelled(images.ids)
+    def as_written(box: int) -> str:
+        return written.get(box) or listed(forms.to_written(corners[[box]], form or forms.USUAL)[0])
+
+    ids = spelled(image_ids)
     return Parsed(
         ids=[key or "" for key in ids],
-        file_names=images.file_names,
+        file_names=list(chain.from_iterable(part.images.file_names for part in parts)),
         label_files=[""] * len(ids),
-        sizes=images.sizes,
-        numbers=np.concatenate([part.xywh for part in boxes]),
+        sizes=sizes,
         boxes_read=sum(part.boxes_read for part in parts),
-        to_corners=_from_corner_and_size,
-        image=places([part.image_ids for part in boxes], images.ids),
+        numbers=corners,
+        image=image,
         name=places([part.category_ids for part in boxes], id_column([c.id for c in categories])),
         kind=np.concatenate([part.kind for part in boxes]),
         names=[category.name for category in categories],
         category_ids=[category.id for category in categories],
         bad_images={at: "it has no id" for at, key in enumerate(ids) if key is None},
         name_box=name_box,
+        written=as_written,
         nameless="its category is unknown or has no name",
     )
-
-
-def _from_corner_and_size(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
-    numbers[2:] += numbers[:2]
-    return numbers
 
 
 def _in_order(categories: list[Category]) -> list[Category]:

@@ -20,6 +20,8 @@ _STRETCH = 64 * _BLOCK
 
 
 class JsonFile:
+    image_folder: Path | None = None
+
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
@@ -61,8 +63,10 @@ class JsonFile:
     def parse(self, reading: Reading, progress: Progress) -> "Parsed":
         from yolo_encode.formats.coco.parsing import parse_coco
 
-        return parse_coco(self, progress)
+        return parse_coco(self, reading.bbox, progress)
 
 
-def json_files(paths: list[Path], splits: list[str], reading: Reading) -> list[JsonFile]:
+def json_files(
+    paths: list[Path], splits: list[str], reading: Reading, images: object = None
+) -> list[JsonFile]:
     return [JsonFile(path) for path in paths]
