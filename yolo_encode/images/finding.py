@@ -53,8 +53,14 @@ class ImageFinder:
         self._near: dict[tuple[int, str], list[str]] = {}
 
     @classmethod
-    def for_sources(cls, sources: Sequence[Path], images: Paths | None) -> ImageFinder:
-        return cls(given_folders(images, len(sources)) or [*map(_usual_folders, sources)])
+    def for_sources(
+        cls, sources: Sequence[Path], images: Paths | None, known: Sequence[Path | None] = ()
+    ) -> ImageFinder:
+        folders = given_folders(images, len(sources)) or [*map(_usual_folders, sources)]
+        for number, folder in enumerate(known):
+            if folder is not None:
+                folders[number] = [folder]
+        return cls(folders)
 
     def look_up(self, source: int, label_file: str, file_name: str) -> Lookup:
         header = read_header(self.find(source, label_file, file_name))

@@ -1,16 +1,19 @@
 """An image file's size and orientation, without decoding its pixels.
 
-A build may ask this of every image, so a JPEG needs neither Pillow nor NumPy.
+A build may ask this of every image, so the usual JPEG or PNG needs neither Pillow nor NumPy.
 """
 
 from __future__ import annotations
 
 import re
 import struct
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from yolo_encode.model.views import Size
+from yolo_encode.support.parallel import in_processes
+from yolo_encode.support.progress import Progress, no_progress
 from yolo_encode.support.text import printable
 
 if TYPE_CHECKING:
@@ -22,6 +25,8 @@ TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 UPRIGHT = 1
 QUARTER_TURNS = (5, 6, 7, 8)
 
+_A_TASK = 2000  # headers, which take about as long as starting a worker
+_PNG_START = b"\x89PNG"
 _ORIENTATION_TAG = 0x0112
 _EXIF_START = b"Exif\0\0"
 _EXIF_NUMBERS = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i"}  # EXIF's types, as `struct` names them
@@ -59,10 +64,28 @@ def read_header(path: str | None) -> Header | None:
         return None
 
 
+def read_headers(
+    paths: Sequence[str | None], progress: Progress = no_progress
+) -> list[Header | None]:
+    """`read_header` of each, on all cores if there are many."""
+
+    def read(start: int) -> list[tuple[Size, int] | None]:
+        headers = map(read_header, paths[start : start + _A_TASK])
+        return [header and (header.raw_size, header.orientation) for header in headers]
+
+    starts = range(0, len(paths), _A_TASK)
+    tasks = in_processes(read, starts) if len(starts) > 2 else map(read, starts)
+    parts = progress(tasks, len(starts), "Measuring")
+    # Plain tuples cross between processes several times faster than named ones.
+    return [fields and Header(*fields) for part in parts for fields in part]
+
+
 def header_of(file: BinaryIO) -> Header:
     start = file.read(4)
     if start.startswith(JPEG_START):
         return _jpeg_header(file)
+    if start == _PNG_START and (header := _plain_png_header(file)):
+        return header
     try:
         image = open_with_pillow(file)
     except NotAnImage:
@@ -132,6 +155,20 @@ def _jpeg_header(file: BinaryIO) -> Header:
         else:
             file.seek(length, 1)
     raise NotAnImage("its JPEG header is damaged or cut short")
+
+
+def _plain_png_header(file: BinaryIO) -> Header | None:
+    """None if it is damaged, or has metadata that could hold an orientation."""
+    file.seek(8)
+    with suppress(struct.error):
+        _, first, width, height, _ = struct.unpack(">I4sII9s", file.read(25))
+        while first == b"IHDR" and width and height:
+            length, kind = struct.unpack(">I4s", file.read(8))
+            if kind == b"IDAT":
+                return Header((width, height))
+            if kind in (b"eXIf", b"iTXt", b"zTXt") or b"Raw profile" in file.read(length + 4):
+                break
+    return None
 
 
 def _exif_orientation(block: bytes) -> int | None:

@@ -1,5 +1,7 @@
 """The account that a build gives of every box."""
 
+import os
+
 from msgspec import Struct
 
 FINDING_TITLES = {
@@ -9,6 +11,10 @@ FINDING_TITLES = {
     "unlisted": "Classes outside the class list, dropped",
     "merged": "Categories of one name, merged",
     "measured": "Sizes read from the images",
+    "repeated": "Images that are listed more than once",
+    "overlap": "Images that the --like store has too",
+    "splits": "Several splits, taken together",
+    "background": "Images without labels, kept as background",
 }
 EXAMPLES = 3
 
@@ -24,7 +30,11 @@ class Finding(Struct, frozen=True):
     def describe(self, sources: list[str]) -> str:
         if self.source is None:
             return self.text
-        return f"{'/'.join(filter(None, [sources[self.source], self.file]))}: {self.text}"
+        source = sources[self.source]
+        if not self.file:
+            return f"{source}: {self.text}"
+        is_file = os.path.splitext(source)[1] and not os.path.isdir(source)
+        return f"{source}{', ' if is_file else '/'}{self.file}: {self.text}"
 
 
 class BoxCounts(Struct):
