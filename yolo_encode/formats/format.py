@@ -22,6 +22,7 @@ class Source(Protocol):
 
     path: Path
     digest: str  # of exactly the bytes that `parse` will read
+    image_folder: Path | None  # where the source knows its images to be; None to look for them
 
     def parse(self, reading: Reading, progress: Progress) -> Parsed: ...
 
@@ -29,5 +30,5 @@ class Source(Protocol):
 class Format(NamedTuple):
     name: str  # of its command, and in a store's settings
     sources: str  # what it reads, for --help
-    open: Callable[[list[Path], list[str], Reading], Sequence[Source]]
-    """Takes the sources' paths, and `--split` as it was given."""
+    open: Callable[[list[Path], list[str], Reading, list[Path | None]], Sequence[Source]]
+    """Takes the sources' paths, `--split` as it was given, and each source's `--images`."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from yolo_encode.formats.format import Format, Source
 from yolo_encode.formats.settings import Reading
-from yolo_encode.images.finding import ImageFinder
+from yolo_encode.images.finding import ImageFinder, given_folders
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.options import resolve
 from yolo_encode.support.paths import Paths, as_list
@@ -17,16 +18,24 @@ from yolo_encode.support.progress import Progress, no_progress
 if TYPE_CHECKING:
     from yolo_encode.model.annotations import Annotations
 
+# The options that still matter after reading, and so pass from a reader to a build.
+_LASTING = ("exif", "keep_difficult", "keep_crowd")
+
 
 def open_sources(
-    source_format: Format, given: Paths, splits: Paths | None, reading: Reading
+    source_format: Format,
+    given: Paths,
+    splits: Paths | None,
+    reading: Reading,
+    images: Paths | None = None,
 ) -> Sequence[Source]:
     paths = [Path(path) for path in as_list(given)]
     if not paths:
         raise UsageError("Give at least one source.")
     if len({path.resolve() for path in paths}) < len(paths):
         raise UsageError("A source is given twice, which would double its images.")
-    return source_format.open(paths, as_list(splits), reading)
+    folders = _image_folders(images, len(paths))
+    return source_format.open(paths, as_list(splits), reading, folders)
 
 
 def read(
@@ -34,11 +43,12 @@ def read(
     reading: Reading,
     finder: ImageFinder,
     progress: Progress = no_progress,
+    like: Reading | None = None,
 ) -> Annotations:
     from yolo_encode.formats.cleaning.joining import clean  # an up-to-date run is spared NumPy
 
     parsed = [source.parse(reading, progress) for source in sources]
-    return clean(parsed, [str(source.path) for source in sources], reading, finder)
+    return clean(parsed, [str(source.path) for source in sources], reading, finder, like)
 
 
 def read_paths(
@@ -46,5 +56,20 @@ def read_paths(
 ) -> Annotations:
     """The work of each format's public `read_` function."""
     reading = resolve(Reading, options, source_format=source_format.name)
-    sources = open_sources(source_format, paths, options.get("split"), reading)
-    return read(sources, reading, ImageFinder.for_sources([s.path for s in sources], images))
+    sources = open_sources(source_format, paths, options.get("split"), reading, images)
+    data = read(sources, reading, ImageFinder.for_sources([s.path for s in sources], images))
+    given = _image_folders(images, len(sources))
+    return replace(
+        data,
+        source_paths=[source.path.absolute() for source in sources],
+        image_folders=[
+            folder.absolute() if (folder := source.image_folder or own) else None
+            for source, own in zip(sources, given, strict=True)
+        ],
+        options={name: options[name] for name in _LASTING if name in options},
+    )
+
+
+def _image_folders(images: Paths | None, sources: int) -> list[Path | None]:
+    given = given_folders(images, sources)
+    return [own[0] for own in given] if given else [None] * sources

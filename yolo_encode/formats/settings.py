@@ -1,11 +1,12 @@
 """The options that decide which images and boxes are read."""
 
 import os
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from yolo_encode.support import limits
 from yolo_encode.support.errors import UsageError
@@ -38,6 +39,46 @@ def _parse_classes(given: StrPath | Sequence[str]) -> tuple[str, ...]:
     return names
 
 
+def _parse_renames(given: Paths | Mapping[str, str]) -> tuple[tuple[str, str], ...]:
+    """Sorted pairs of an old and a new name, from a mapping, `OLD=NEW` or files of such lines."""
+    if isinstance(given, Mapping):
+        pairs = [(str(old), str(new)) for old, new in given.items()]
+    else:
+        pairs = [_old_and_new(line) for item in as_list(given) for line in _rename_lines(item)]
+    renames: dict[str, str] = {}
+    for old, new in ((clean_name(old), clean_name(new)) for old, new in pairs):
+        if not old or not new:
+            raise UsageError(f"--rename {quote(f'{old}={new}')} needs a name on each side.")
+        if renames.setdefault(old, new) != new:
+            raise UsageError(
+                f"--rename turns {quote(old)} into both {quote(renames[old])} and {quote(new)}."
+            )
+    return tuple(sorted(renames.items()))
+
+
+def _rename_lines(given: str) -> list[str]:
+    if not os.path.isfile(given):
+        return [given]
+    lines = map(clean_name, read_text(Path(given)).splitlines())
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def _old_and_new(line: str) -> tuple[str, str]:
+    if line.count("=") != 1:
+        raise UsageError(f"--rename takes OLD=NEW or a file of such lines, not {quote(line, 300)}.")
+    old, _, new = line.partition("=")
+    return old, new
+
+
+def _parse_part(given: str | Sequence[float]) -> tuple[float, float]:
+    text = given if isinstance(given, str) else ":".join(map(str, given))
+    percent = r"\s*(\d+(?:\.\d+)?)\s*%?\s*"
+    match = re.fullmatch(f"{percent}:{percent}", text)
+    if not match or not float(match[1]) < float(match[2]) <= 100:
+        raise UsageError(f"--part is A:B with 0 <= A < B <= 100, such as 0:80, not {quote(given)}.")
+    return float(match[1]), float(match[2])
+
+
 def _split_names(given: Paths) -> tuple[str, ...]:
     """Only a list's name is kept: its folder would tie the store to one machine."""
     return tuple(Path(split).name for split in as_list(given))
@@ -57,7 +98,22 @@ class Reading:
         unused=(),
         repeatable=True,
         metavar="NAME",
-        only=_only_for("voc"),
+        only=_only_for("voc", "yolo"),
+    )
+    part: tuple[float, float] | None = option(
+        "Only the images whose name hashes into A to B percent, such as 0:80 or 80:100.",
+        str | tuple[float, float],
+        parse=_parse_part,
+        metavar="A:B",
+    )
+    rename: tuple[tuple[str, str], ...] = option(
+        "Rename or merge classes, before --classes. Or a file of such lines.",
+        str | list[str] | dict[Any, str],
+        parse=_parse_renames,
+        unused=(),
+        inherited=True,
+        repeatable=True,
+        metavar="OLD=NEW",
     )
     classes: tuple[str, ...] | None = option(
         "a,b,c or a file with a name a line: fixes the list and its order.",
@@ -87,8 +143,8 @@ class Reading:
     )
     sizes_from_images: bool = flag("Take every image's size from its file.")
     keep_difficult: bool = flag("Also encode difficult objects.")
-    keep_crowd: bool = flag("Also encode crowd regions.", only=_only_for("coco"))
-    strict: bool = flag("Fail on a box that is invalid, or over 1 px outside its image.")
+    keep_crowd: bool = flag("Also encode crowd regions.", only=_only_for("coco", "Annotations"))
+    strict: bool = flag("Fail on an invalid box, one over 1 px outside its image, or a class typo.")
     skip_bad: bool = flag("Leave out bad files and image entries, and name them.")
     allow_overlap: bool = flag("Keep images that the --like store has too.")
 

@@ -1,9 +1,13 @@
 """The input formats."""
 
+from typing import Any
+
 from yolo_encode.formats.coco import COCO
 from yolo_encode.formats.format import Format
+from yolo_encode.formats.memory import memory_format
 from yolo_encode.formats.voc import VOC
 from yolo_encode.support.errors import UsageError
+from yolo_encode.support.paths import Paths, StrPath
 from yolo_encode.support.text import quote, some
 
 FORMATS = {own.name: own for own in (VOC, COCO)}
@@ -13,3 +17,21 @@ def format_named(name: str) -> Format:
     if not isinstance(name, str) or name not in FORMATS:
         raise UsageError(f"The format is one of {some(list(FORMATS))}, not {quote(name)}.")
     return FORMATS[name]
+
+
+def request(
+    first: Any, second: Any, store: StrPath | None, options: dict[str, Any]
+) -> tuple[Format, Paths, StrPath, dict[str, Any]]:
+    """The format, sources, store and options, from either way of calling `build`."""
+    if not isinstance(first, str):
+        from yolo_encode.model.annotations import Annotations
+
+        if isinstance(first, Annotations):
+            if (second is None) == (store is None):
+                raise UsageError("Annotations are built with build(annotations, store).")
+            given = {name: value for name, value in options.items() if value is not None}
+            return memory_format(first), first.source_paths, store or second, first.options | given
+    form = format_named(first)
+    if store is None:
+        raise UsageError("Files are built with build(format, sources, store).")
+    return form, second, store, options

@@ -2,12 +2,59 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from difflib import get_close_matches
 
 from yolo_encode.formats.parsed import Parsed
+from yolo_encode.formats.settings import Reading
 from yolo_encode.model.summary import Finding
 from yolo_encode.support import limits
 from yolo_encode.support.errors import InputError
-from yolo_encode.support.text import quote
+from yolo_encode.support.text import quote, some
+
+
+def renamed(source: Parsed, reading: Reading) -> Parsed:
+    """The source with its names as `--rename` wants them. Each name is looked up once."""
+    new = dict(reading.rename)
+    return replace(
+        source,
+        names=[new.get(name, name) for name in source.names],
+        other_names=lambda: [new.get(name, name) for name in source.other_names()],
+    )
+
+
+def refuse_unknown_renames(sources: Sequence[Parsed], reading: Reading) -> None:
+    known = {name for source in sources for name in source.names}
+    if any(old not in known for old, _ in reading.rename):
+        known.update(name for source in sources for name in source.other_names())
+    if unknown := [old for old, _ in reading.rename if old not in known]:
+        raise InputError(
+            f"--rename: no source has the class {_with_guesses(unknown, sorted(known))}. "
+            f"The classes are {some(sorted(known))}."
+        )
+
+
+def refuse_typos(sources: Sequence[Parsed], listed: Sequence[str], unlisted: list[str]) -> None:
+    """A listed name that no source has, while other names are dropped, is probably misspelt."""
+    known = {name.casefold() for source in sources for name in source.names}
+    if any(name.casefold() not in known for name in listed):
+        known.update(name.casefold() for source in sources for name in source.other_names())
+    absent = [name for name in listed if name.casefold() not in known]
+    if absent:
+        raise InputError(
+            f"--strict refuses --classes: no source has {_with_guesses(absent, unlisted)}, while "
+            f"{some(unlisted)} would be dropped as unlisted. Correct the list, or use --rename."
+        )
+
+
+def _with_guesses(wrong: Sequence[str], known: Sequence[str], most: int = 8) -> str:
+    by_case = {name.casefold(): name for name in known}
+
+    def described(name: str) -> str:
+        guesses = get_close_matches(name.casefold(), by_case, n=1)
+        return f"{quote(name)} (is it {quote(by_case[guesses[0]])}?)" if guesses else quote(name)
+
+    return some([*map(described, wrong[:most]), *wrong[most:]], most)
 
 
 def class_list(sources: Sequence[Parsed]) -> list[str]:
@@ -50,7 +97,8 @@ def category_ids(
     """The source's lowest id for each class, and a finding for each class that has several."""
     ids = defaultdict(list)
     for label, category in zip(labels, source.category_ids or [], strict=False):
-        ids[label].append(category)
+        if category is not None:
+            ids[label].append(category)
     merged = [
         Finding(
             "merged", number, "", f"the categories {own} are one class, {quote(classes[label])}"

@@ -9,8 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_encode.formats.cleaning.boxes import CleanBoxes, clean_boxes
-from yolo_encode.formats.cleaning.classes import category_ids, class_list, labels_of
+from yolo_encode.formats.cleaning.classes import (
+    category_ids,
+    class_list,
+    labels_of,
+    refuse_typos,
+    refuse_unknown_renames,
+    renamed,
+)
 from yolo_encode.formats.cleaning.images import clean_images
+from yolo_encode.formats.cleaning.parts import part_of
 from yolo_encode.formats.cleaning.refusals import refuse_bad_files, refuse_boxes
 from yolo_encode.formats.parsed import Parsed
 from yolo_encode.formats.settings import Reading
@@ -22,12 +30,24 @@ from yolo_encode.support.text import count, quote
 
 
 def clean(
-    sources: Sequence[Parsed], paths: list[str], reading: Reading, finder: ImageFinder
+    sources: Sequence[Parsed],
+    paths: list[str],
+    reading: Reading,
+    finder: ImageFinder,
+    like: Reading | None = None,
 ) -> Annotations:
+    """`like` has the settings of the training store, where this is its validation data."""
+    if reading.part:
+        sources = [part_of(source, reading.part) for source in sources]
     images = [clean_images(source, number, finder) for number, source in enumerate(sources)]
     findings = [finding for part in images for finding in part.findings]
+    for number, source in enumerate(sources):
+        findings += [Finding(kind, number, file, text) for kind, file, text in source.notes]
     refuse_bad_files(images, paths, reading)
 
+    if like is None:
+        refuse_unknown_renames(sources, reading)
+    sources = [renamed(source, reading) for source in sources]
     classes = list(reading.classes or class_list(sources))
     boxes, categories = [], []
     for number, source in enumerate(sources):
@@ -39,6 +59,9 @@ def clean(
     unlisted: Counter[str] = sum((Counter(part.unlisted) for part in boxes), Counter())
     for name, number in unlisted.most_common():
         findings.append(Finding("unlisted", None, "", f"{quote(name)}: {count(number, 'box')}"))
+    if reading.strict and unlisted:
+        inherited = set(like.classes or ()) if like else set()
+        refuse_typos(sources, [name for name in classes if name not in inherited], list(unlisted))
 
     kinds = _joined([part.kinds for part in boxes])
     counts = _count(sources, kinds, boxes, unlisted.total(), reading)

@@ -32,7 +32,8 @@ def refuse_bad_files(images: list[CleanImages], paths: list[str], reading: Readi
             )
         raise _refusal(f"Bad files or image entries ({len(bad):,}):", bad, paths, advice)
     if not any_usable:
-        raise InputError(f"There are no images in {some(paths)}, or in the split that was chosen.")
+        chosen = "--part, which goes by the images' names" if reading.part else "split"
+        raise InputError(f"There are no images in {some(paths)}, or in the chosen {chosen}.")
 
 
 def refuse_boxes(

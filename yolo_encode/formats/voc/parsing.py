@@ -1,19 +1,20 @@
 """Pascal VOC XML to columns."""
 
 import math
-import os
 import re
-from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 from lxml import etree
 from lxml.etree import _Element as Element
+from numpy.typing import NDArray
 
+from yolo_encode.formats.files import image_ids, storable
 from yolo_encode.formats.parsed import BadFile, Parsed
 from yolo_encode.formats.settings import Reading
-from yolo_encode.formats.values import flag, number
+from yolo_encode.formats.values import enclosing_rotated, flag, number
 from yolo_encode.formats.voc.source import VocFolder
 from yolo_encode.support.parallel import in_processes
 from yolo_encode.support.progress import Progress
@@ -53,13 +54,14 @@ class _Columns:
     names: list[str] = field(default_factory=list)
     numbers: list[float] = field(default_factory=list)
     difficult: list[bool] = field(default_factory=list)
+    degrees: list[float] = field(default_factory=list)
     other_names: list[str] = field(default_factory=list)
     bad_files: list[tuple[str, str]] = field(default_factory=list)
 
 
 def parse_voc(source: VocFolder, reading: Reading, progress: Progress) -> Parsed:
     starts = range(0, len(source.files), _FILES_A_TASK)
-    whole = _Columns(bad_files=[("", problem) for problem in source.problems])
+    whole = _Columns(bad_files=[("", problem) for problem in source.selection.problems])
     for part in progress(in_processes(partial(_parse_run, source), starts), len(starts), "Parsing"):
         for column, values in vars(part).items():
             getattr(whole, column).extend(values)
@@ -69,42 +71,68 @@ def parse_voc(source: VocFolder, reading: Reading, progress: Progress) -> Parsed
     places = {name: place for place, name in enumerate(names)}
     code = {written: places.get(name, -1) for written, name in cleaned.items()}
     image = np.repeat(np.arange(len(whole.files)), whole.counts)
-    # Names that are not Unicode could not be stored.
-    paths = [os.fsencode(source.files[i]).decode(errors="backslashreplace") for i in whole.files]
-    shift = np.array(_SHIFTS[reading.pixels or "voc"])[:, None]
+    paths = [storable(source.files[index]) for index in whole.files]
+    pixels, numbers = reading.pixels or "voc", np.array(whole.numbers).reshape(-1, 4)
+    _turn(numbers, np.radians(whole.degrees), pixels)
     return Parsed(
-        ids=_ids(paths, source.every_file),
+        ids=image_ids(paths, [*map(storable, source.every_file)]),
         file_names=whole.file_names,
         label_files=paths,
         sizes=np.array(whole.sizes).reshape(-1, 2),
         boxes_read=sum(whole.counts),
-        to_pixels=lambda corners: corners - shift,
-        numbers=np.array(whole.numbers).reshape(-1, 4),
+        to_pixels=lambda corners: corners - _shift(corners, pixels),
+        numbers=numbers,
         image=image,
         name=np.array([code[name] for name in whole.names], np.int64),
         kind=np.array(whole.difficult, np.uint8),
         names=names,
+        other_names=lambda: _names_in(source.read(source.unread)),
         bad_files=whole.bad_files,
+        notes=source.selection.notes,
         name_box=lambda box: f"object {box - np.searchsorted(image, image[box]) + 1}",
     )
 
 
-def _ids(paths: list[str], every_file: list[str]) -> list[str]:
-    """The XML's name. Where folders repeat a name, its path tells the images apart."""
-    uses = Counter(path[path.rfind("/") + 1 : -4] for path in every_file)
-    names = (path[path.rfind("/") + 1 : -4] for path in paths)
-    return [name if uses[name] < 2 else path[:-4] for name, path in zip(names, paths, strict=True)]
+def _shift(corners: NDArray[np.float64], pixels: str) -> NDArray[np.float64]:
+    """What `--pixels` takes from each of `[4, n]` corners."""
+    shift = np.array(_SHIFTS[pixels], np.float64)[:, None]
+    if pixels != "voc":
+        return shift
+    # A box with a fractional corner is continuous already, as CVAT and VoTT write them.
+    return np.where((corners == np.floor(corners)).all(axis=0), shift, 0.0)
 
 
-def _parse_run(source: VocFolder, start: int) -> _Columns:
-    parser = etree.XMLParser(
+def _turn(numbers: NDArray[np.float64], radians: NDArray[np.float64], pixels: str) -> None:
+    """Replace each rotated box by the one that encloses it, written in the same convention."""
+    turned = np.flatnonzero(radians)
+    written = numbers[turned].T
+    enclosing = np.empty_like(written)
+    corners = (written - _shift(written, pixels)).T.tolist()
+    for at, ((x1, y1, x2, y2), angle) in enumerate(zip(corners, radians[turned], strict=True)):
+        enclosing[:, at] = enclosing_rotated((x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, angle)
+    numbers[turned] = (enclosing + _shift(enclosing, pixels)).T
+
+
+def _names_in(contents: list[bytes | str]) -> list[str]:
+    parser, names = _parser(), set[str]()
+    for content in contents:
+        with suppress(BadFile):
+            names.update(name for name, *_ in _parse_file(content, parser)[2])
+    return [*map(clean_name, names)]
+
+
+def _parser() -> etree.XMLParser:
+    return etree.XMLParser(
         resolve_entities="internal",  # never a file's or the network's
         remove_comments=True,
         remove_pis=True,
         remove_blank_text=True,
         collect_ids=False,
     )
-    out = _Columns()
+
+
+def _parse_run(source: VocFolder, start: int) -> _Columns:
+    parser, out = _parser(), _Columns()
     for index in range(start, min(start + _FILES_A_TASK, len(source.files))):
         taken = index < source.taken
         try:
@@ -114,20 +142,21 @@ def _parse_run(source: VocFolder, start: int) -> _Columns:
                 out.bad_files.append((source.files[index], str(error)))
             continue
         if not taken:
-            out.other_names += [name for name, _, _ in objects]
+            out.other_names += [name for name, *_ in objects]
             continue
         out.files.append(index)
         out.file_names.append(file_name)
         out.counts.append(len(objects))
         out.sizes += size
-        for name, difficult, corners in objects:
+        for name, difficult, corners, degrees in objects:
             out.names.append(name)
             out.difficult.append(difficult)
             out.numbers += corners
+            out.degrees.append(degrees)
     return out
 
 
-_Object = tuple[str, bool, list[float]]
+_Object = tuple[str, bool, list[float], float]  # name, difficult, corners, degrees
 
 
 def _parse_file(
@@ -179,7 +208,7 @@ def _document(content: bytes, parser: etree.XMLParser) -> Element:
 
 def _parse_object(element: Element) -> list[_Object]:
     """One entry, or one for each `<bndbox>` where an object has several."""
-    name, difficult, boxes, outline = "", False, [], None
+    name, difficult, boxes, outline, degrees = "", False, [], None, 0.0
     for child in element:
         tag = _PLAIN[child.tag]
         if tag == "name":
@@ -190,9 +219,21 @@ def _parse_object(element: Element) -> list[_Object]:
             difficult = flag(child.text, "<difficult>")
         elif tag in ("polygon", "robndbox"):
             outline = child
+        elif tag == "attributes":
+            degrees = _rotation(child)
     if not boxes:
-        boxes = [_NO_BOX if outline is None else _enclosing(outline)]
-    return [(name, difficult, corners) for corners in boxes]
+        return [(name, difficult, _NO_BOX if outline is None else _enclosing(outline), 0.0)]
+    return [(name, difficult, corners, degrees) for corners in boxes]
+
+
+def _rotation(attributes: Element) -> float:
+    """CVAT's `rotation`, in degrees. One that is no number is the user's own attribute."""
+    for attribute in attributes:
+        texts = {_PLAIN[child.tag]: (child.text or "").strip() for child in attribute}
+        if texts.get("name", "").lower() == "rotation":
+            degrees = number(texts.get("value"))
+            return 0.0 if math.isnan(degrees) else degrees
+    return 0.0
 
 
 def _numbers(element: Element, tags: tuple[str, ...]) -> list[float]:
@@ -202,12 +243,7 @@ def _numbers(element: Element, tags: tuple[str, ...]) -> list[float]:
 
 def _enclosing(outline: Element) -> list[float]:
     if _PLAIN[outline.tag] == "robndbox":
-        cx, cy, w, h, radians = _numbers(outline, ("cx", "cy", "w", "h", "angle"))
-        if not (math.isfinite(radians) and w > 0 and h > 0):
-            return _NO_BOX
-        cos, sin = abs(math.cos(radians)), abs(math.sin(radians))
-        dx, dy = (w * cos + h * sin) / 2, (w * sin + h * cos) / 2
-        return [cx - dx, cy - dy, cx + dx, cy + dy]
+        return enclosing_rotated(*_numbers(outline, ("cx", "cy", "w", "h", "angle")))
     # Points are <x1>, <y1>, <x2> ..., or <pt><x/><y/></pt>.
     leaves = [(_PLAIN[leaf.tag].rstrip("0123456789"), leaf.text) for leaf in outline.iter()]
     xs, ys = ([number(text) for tag, text in leaves if tag == axis] for axis in "xy")

@@ -1,16 +1,24 @@
 """Which of a root's XML files a `--split` takes."""
 
 import os
-import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from yolo_encode.formats.voc.tree import Root, split_lists
-from yolo_encode.images.finding import IMAGE_SUFFIXES
+from yolo_encode.formats.files import SeenFiles
+from yolo_encode.formats.splits import (
+    Note,
+    folders_of_split,
+    in_split,
+    role,
+    spellings,
+    split_names,
+    taken_together,
+)
+from yolo_encode.formats.voc.lists import FileIndex
+from yolo_encode.formats.voc.tree import Root
 from yolo_encode.support.errors import InputError
-from yolo_encode.support.text import clean_name, quote, read_text, some
+from yolo_encode.support.text import quote, read_text, some
 
 
 @dataclass
@@ -18,15 +26,18 @@ class Selection:
     files: dict[str, None] = field(default_factory=dict)  # an ordered set
     lists: list[str] = field(default_factory=list)  # their text, for the key
     problems: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 def select(sources: Sequence[Sequence[Root]], splits: Sequence[str]) -> list[Selection]:
     """Each source's selection: root by root, the splits in the order given."""
     roots = [root for source in sources for root in source]
+    chosen = {id(root): Selection() for root in roots}
     if not splits:
         for source in sources:
-            _refuse_test_images(source)
-    chosen = {id(root): Selection() for root in roots}
+            names = split_names(folder for root in source for folder in root.folders)
+            names.update(name for root in source for name in _list_names(root))
+            chosen[id(source[0])].notes = taken_together(source[0].source, names)
     for split in splits or ["all"]:
         found = [_find(root, split) for root in roots]
         if not any(found) and os.path.isfile(split):
@@ -38,7 +49,12 @@ def select(sources: Sequence[Sequence[Root]], splits: Sequence[str]) -> list[Sel
                 _take_list(where, [root], [chosen[id(root)]])
             else:
                 chosen[id(root)].files.update(dict.fromkeys(where))
-    return [_merged([chosen[id(root)] for root in source]) for source in sources]
+    selections = [_merged([chosen[id(root)] for root in source]) for source in sources]
+    if len(sources) > 1:
+        seen = SeenFiles()
+        for (root, *_), own in zip(sources, selections, strict=True):
+            own.files = {name: None for name in own.files if seen.add(f"{root.source}/{name}")}
+    return selections
 
 
 def _merged(parts: list[Selection]) -> Selection:
@@ -46,6 +62,7 @@ def _merged(parts: list[Selection]) -> Selection:
         {name: None for part in parts for name in part.files},
         [text for part in parts for text in part.lists],
         [problem for part in parts for problem in part.problems],
+        [note for part in parts for note in part.notes],
     )
 
 
@@ -53,17 +70,14 @@ def _find(root: Root, split: str) -> Path | list[str]:
     """The root's list of that name, or else its files in a subfolder of that name."""
     if split == "all":
         return root.files
-    lists = root.lists
-    if not lists and root.path.resolve().name.lower() == "annotations":
-        lists = split_lists(root.path.resolve().parent)
-    folded = {name.lower(): path for name, path in lists.items()}
-    if path := lists.get(split) or folded.get(split.lower()):
-        return path
-    return [name for name in root.files if _is_under(name, split)]
-
-
-def _is_under(path: str, folder: str) -> bool:
-    return f"/{folder.strip('/').lower()}/" in f"/{path.lower()}"
+    lists = {name.lower(): path for name, path in root.lists.items()} | root.lists
+    for name in (split, *spellings(split)):
+        if name in lists:
+            return lists[name]
+    folders = folders_of_split(root.folders, split)
+    if role(split) is None:  # `day` may be in both train/ and test/
+        taken_together(root.path, split_names(folders))
+    return [name for name in root.files if name.rpartition("/")[0] in folders]
 
 
 def _check_found(
@@ -72,11 +86,11 @@ def _check_found(
     roots = [root for source in sources for root in source]
     having = [root for root, where in zip(roots, found, strict=True) if where]
     lacking = [root for root, where in zip(roots, found, strict=True) if not where]
-    if any(_is_under(root.prefix, split) for root in having):
+    if any(in_split(root.prefix, name) for root in having for name in spellings(split)):
         # Subfolders such as train/ and val/ may be roots themselves. One in a source is enough.
         lacking = [r for s in sources if not any(root in having for root in s) for r in s]
     if lacking:
-        names = sorted({name for root in lacking for name in _list_names(root) or _folders(root)})
+        names = sorted({name for root in lacking for name in _list_names(root) or _tops(root)})
         raise InputError(
             f"There is no split {quote(split)} in {some([str(root.path) for root in lacking])}"
             + (f", only {some(names)}. " if names else ". ")
@@ -87,74 +101,32 @@ def _check_found(
 
 def _list_names(root: Root) -> list[str]:
     """Without the lists for single classes, such as `cat_train` beside `train`."""
-    return [n for n in root.lists if "_" not in n or n.rpartition("_")[2] not in root.lists]
+    return [
+        name
+        for name in root.lists
+        if (split := name.partition("_")[2].rpartition("_")[2]) not in root.lists
+        or (role(name) == "test" and role(split) != "test")
+    ]
 
 
-def _folders(root: Root) -> set[str]:
-    return {name.partition("/")[0] for name in root.files if "/" in name}
-
-
-def _refuse_test_images(source: Sequence[Root]) -> None:
-    names = {name for root in source for name in _list_names(root)}
-    if "test" not in map(str.lower, names):
-        paths = {name.rpartition("/")[0] for root in source for name in root.files}
-        folders = [path.split("/") for path in paths]
-        tests = [[*map(str.lower, parts), "test"].index("test") for parts in folders]
-        depths = {at for at, parts in zip(tests, folders, strict=True) if at < len(parts)}
-        if not depths or all("test" in map(str.lower, parts) for parts in folders):
-            return
-        names = {"".join(parts[at : at + 1]) or "." for parts in folders for at in depths}
-    if len(names) > 1:
-        raise InputError(
-            f"{source[0].path} has the splits {some(sorted(names))}, and test images must not "
-            "slip into training. Choose with --split NAME, or take everything with --split all."
-        )
+def _tops(root: Root) -> set[str]:
+    return {folder.partition("/")[0] for folder in root.folders if folder}
 
 
 def _take_list(path: Path, roots: Sequence[Root], into: Sequence[Selection]) -> None:
     """Add a list's lines, each to the selection of the root that has its XML file."""
-    by_name = defaultdict(list)
-    for index, root in enumerate(roots):
-        for name in root.files:
-            by_name[_fold(name[:-4].rpartition("/")[2])].append((index, name))
-    text = read_text(path)
+    files = [(at, name) for at, root in enumerate(roots) for name in root.files]
+    if len(roots) > 1:
+        seen = SeenFiles()
+        files = [(at, name) for at, name in files if seen.add(f"{roots[at].source}/{name}")]
+    index, text = FileIndex(roots, files), read_text(path)
     into[0].lists.append(text)
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
-        matches = _matches(line, by_name)
+        matches = index.matches(line)
         if len(matches) == 1:
-            into[matches[0][0]].files[matches[0][1]] = None
+            root, name = matches[0]
+            into[root].files[name] = None
         elif line and not line.startswith("#"):
-            names = some([name for _, name in matches])
-            cause = f"could be {names}: add its folder" if matches else "has no XML file"
+            first = some([name for _, name in matches[:3]]) + (" or more" if matches[3:4] else "")
+            cause = f"could be {first}: add its folder" if matches else "has no XML file"
             into[0].problems.append(f"{path.name}, line {number}: {quote(line)} {cause}")
-
-
-def _fold(name: str) -> str:
-    return clean_name(name).lower()
-
-
-def _matches(line: str, by_name: dict[str, list[tuple[int, str]]]) -> list[tuple[int, str]]:
-    """The files that a line names: whole, then without a comment or flag, then without a suffix."""
-    if line.startswith("#"):
-        return by_name.get(_fold(line), [])
-    bare = re.sub(r"(\s+[-+]?\d)?(\s+#.*)?$", "", line, count=1).strip('"')
-    for reading in (line, bare, bare.rpartition(" ")[2] if bare.lower().endswith(".xml") else ""):
-        *folders, name = reading.replace("\\", "/").split("/")
-        stem, suffix = os.path.splitext(name)
-        for candidate in (name, stem) if suffix.lower() in (".xml", *IMAGE_SUFFIXES) else (name,):
-            if matches := by_name.get(_fold(candidate)):
-                return _closest(matches, [*folders, candidate])
-    return []
-
-
-def _closest(matches: list[tuple[int, str]], parts: list[str]) -> list[tuple[int, str]]:
-    """Of files with one name, those whose path shares the longest ending with the line's."""
-
-    def shared(match: tuple[int, str]) -> int:
-        own = match[1][:-4].split("/")
-        return sum(own[-length:] == parts[-length:] for length in range(1, len(parts) + 1))
-
-    if len(matches) == 1:
-        return matches
-    most = max(map(shared, matches))
-    return [match for match in matches if shared(match) == most]

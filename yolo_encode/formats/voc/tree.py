@@ -2,20 +2,34 @@
 
 import os
 from dataclasses import dataclass, field
-from heapq import heappop, heappush
+from functools import cached_property
 from pathlib import Path
 
+from yolo_encode.formats.files import walk
 from yolo_encode.support.errors import InputError
+
+_OTHER_COMMANDS = {
+    ".json": "For COCO JSON use `yolo-encode coco`. ",
+    **dict.fromkeys([".yaml", ".yml", ".data"], "For a YOLO dataset use `yolo-encode yolo`. "),
+}
 
 
 @dataclass
 class Root:
     """A folder whose XML files share one set of split lists."""
 
-    path: Path
+    source: Path
     prefix: str  # its path inside the source
     lists: dict[str, Path]
     files: list[str] = field(default_factory=list)  # relative to the source, with `/`
+
+    @property
+    def path(self) -> Path:
+        return self.source / self.prefix
+
+    @cached_property
+    def folders(self) -> list[str]:
+        return sorted({name.rpartition("/")[0] for name in self.files})
 
 
 def find_roots(source: Path) -> list[Root]:
@@ -23,29 +37,19 @@ def find_roots(source: Path) -> list[Root]:
     if not source.exists():
         raise InputError(f"{source}: there is no such folder.")
     if not source.is_dir():
-        hint = "For COCO JSON use `yolo-encode coco`. " if source.suffix.lower() == ".json" else ""
+        hint = _OTHER_COMMANDS.get(source.suffix.lower(), "")
         raise InputError(f"{source} is a file. {hint}For VOC give the folder of XML files.")
-    roots = [Root(source, "", {})]
-    # Each entry: the links on the way to a folder, its prefix inside the source, and its root.
-    todo, seen = [(0, "", roots[0])], set()
-    while todo:
-        links, prefix, root = heappop(todo)
-        # A folder is read once, by its plainest path, however many links lead to it.
-        if (real := (folder := source / prefix).resolve()) in seen:
-            continue
-        seen.add(real)
-        with os.scandir(folder) as scan:
-            entries = [entry for entry in scan if not entry.name.startswith(".")]
-        inner = [e.name for e in entries if e.is_dir() and e.name != "__MACOSX"]
-        files = [e.name for e in entries if e.name[-4:].lower() == ".xml" and not e.is_dir()]
-        named = {name.lower(): name for name in inner}
+    roots = [Root(source, "", _lists_beside(source))]
+    root_of = {"": roots[0]}
+    for prefix, folders, files in walk(source):
+        root = root_of[prefix]
+        named = {name.lower(): name for name in folders}
         if "imagesets" in named or {"annotations", "jpegimages"} <= named.keys():
-            roots.append(root := Root(folder, prefix, split_lists(folder)))
+            roots.append(root := Root(source, prefix, _split_lists(source / prefix)))
             if "annotations" in named:
-                inner, files = [named["annotations"]], []
-        root.files += [prefix + name for name in files]
-        for name in inner:
-            heappush(todo, (links + (folder / name).is_symlink(), f"{prefix}{name}/", root))
+                folders[:], files = [named["annotations"]], []
+        root.files += [prefix + name for name in files if name[-4:].lower() == ".xml"]
+        root_of.update({f"{prefix}{name}/": root for name in folders})
 
     for root in roots:
         root.files.sort()
@@ -55,7 +59,15 @@ def find_roots(source: Path) -> list[Root]:
     return roots
 
 
-def split_lists(root: Path) -> dict[str, Path]:
+def _lists_beside(source: Path) -> dict[str, Path]:
+    """A root's lists still describe its `Annotations` folder when that is the source."""
+    for path in (Path(os.path.abspath(source)), source.resolve()):
+        if path.name.lower() == "annotations" and (lists := _split_lists(path.parent)):
+            return lists
+    return {}
+
+
+def _split_lists(root: Path) -> dict[str, Path]:
     """`ImageSets/Main/*.txt` by name, in any letter case. Some tools leave out `Main`."""
     folders = _children(root, "imagesets")
     folders += [main for sets in folders for main in _children(sets, "main")]
@@ -73,8 +85,11 @@ def _children(folder: Path, name: str) -> list[Path]:
 
 def _instead(source: Path) -> str:
     suffixes = {Path(name).suffix.lower() for _, _, names in os.walk(source) for name in names}
+    hints = []
     if ".json" in suffixes:
-        return ". It has JSON files: if they are COCO, use `yolo-encode coco FILE`"
+        hints.append(". It has JSON files: if they are COCO, use `yolo-encode coco FILE`")
     if ".txt" in suffixes:
-        return ". It has text files, perhaps YOLO labels: export as VOC or COCO"
+        hints.append(". It has text files: if they are YOLO labels, use `yolo-encode yolo`")
+    if hints:
+        return "".join(hints)
     return ". Give the folder with the annotations" if suffixes else ": it is an empty folder"
