@@ -14,7 +14,8 @@ from yolo_encode.model.geometry import to_input
 from yolo_encode.pipeline.batching import Job
 from yolo_encode.pipeline.devices import Device
 from yolo_encode.support.arrays import on_device
-from yolo_encode.support.parallel import cores, in_threads
+from yolo_encode.support.cores import cores
+from yolo_encode.support.parallel import in_threads
 
 
 def _synchronised(call: Callable[[Any], object]) -> Callable[[Any], None]:

@@ -14,7 +14,6 @@ import yolo_encode
 from benchmarks import baselines, data
 from benchmarks.measuring import call_seconds, faster, python, within
 from benchmarks.workspace import BATCH, Workspace
-from yolo_encode.images.resizing import network_input
 
 LOOP = "per-box loop and `torch.stack`"
 _FIRST_BATCH = """

@@ -1,4 +1,5 @@
 from .encoders.encoder import Encoder as Encoder
+from .encoders.layouts import Layout as Layout
 from .encoders.rows import Rows as Rows
 from .formats.coco import read_coco as read_coco
 from .formats.voc import read_voc as read_voc

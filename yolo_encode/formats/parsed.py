@@ -1,6 +1,6 @@
 """One source as it was written, before any cleaning."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -34,7 +34,7 @@ class Parsed:
 
     names: list[str] = field(default_factory=list)
     # The id of each name, where the format declares its classes and their order.
-    category_ids: list[int | str] | None = None
+    category_ids: Sequence[int | str | None] | None = None
 
     bad_files: list[tuple[str, str]] = field(default_factory=list)  # path inside, cause
     bad_images: dict[int, str] = field(default_factory=dict)  # place in `ids`: cause

@@ -50,6 +50,11 @@ class Grid:
     def slots(self) -> int:
         return self.levels[-1].first + self.levels[-1].slots
 
+    @property
+    def depth(self) -> int:
+        """The slots at one place of the input, over all strides."""
+        return sum(map(len, self.shapes))
+
     @cached_property
     def levels(self) -> tuple[Level, ...]:
         levels, first = [], 0

@@ -1,28 +1,41 @@
 """Encoding a whole dataset, in batches of bounded memory."""
 
+import math
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from yolo_encode.encoders.encoder import Encoder, encode
+from yolo_encode.encoders.rows import Rows
 from yolo_encode.model.annotations import BoxColumns
 from yolo_encode.model.fates import Fate
 from yolo_encode.model.geometry import to_input
 from yolo_encode.model.views import View
 from yolo_encode.pipeline.devices import Device
-from yolo_encode.store.chunks import BLOCK_BYTES, dense_chunks
+from yolo_encode.store.chunks import BLOCK_BYTES, Chunks, dense_chunks
 from yolo_encode.store.settings import Settings
-from yolo_encode.store.writing import Encoded
-from yolo_encode.support.arrays import groups, on_device, to_numpy
+from yolo_encode.support.arrays import fetched, groups, on_device
 from yolo_encode.support.parallel import in_threads
 
 # (Box, anchor) pairs in a batch: a CPU is fastest within its caches, and a GPU with few launches.
-CPU_PAIRS = 1 << 16
+CPU_PAIRS = 1 << 17
 GPU_PAIRS = 1 << 21
 _MOST_IMAGES = 1 << 13  # leaves a claim enough bits for its box
+
+Span = tuple[int, int]
+"""The images from the first index up to the second."""
+
+
+class Encoded(NamedTuple):
+    """A span of images in one view, on the host."""
+
+    rows: Rows
+    fate: NDArray[np.uint8]  # for every box, kept or not
+    chunks: Chunks | None
 
 
 @dataclass(frozen=True)
@@ -39,28 +52,35 @@ class Job:
         encoder = Encoder(classes, settings)
         return cls(data, encoder, device, settings.kept_kinds, settings.resize, settings.dense)
 
-    def spans(self, view: View) -> list[tuple[int, int]]:
-        """Ranges of images that each cost about one batch."""
-        grid, offsets = self.encoder.grid(view.size), self.data.offsets
-        anchors = sum(level.depth for level in grid.levels)
-        # The cost is counted in rows. An image without boxes still has a dense chunk at each
-        # stride, in which ten runs of zeros take as many bytes as one row.
+    @property
+    def batch_pairs(self) -> int:
+        return GPU_PAIRS if self.device.on_gpu else CPU_PAIRS
+
+    def cost(self, view: View, images: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The work of encoding all that comes before each of these images, counted in pairs."""
+        grid = self.encoder.grid(view.size)
+        # An image without boxes still has a dense chunk at each stride, in which ten runs of zeros
+        # take as many bytes as a pair's row.
         runs = 4 * grid.slots * grid.channels // BLOCK_BYTES if self.dense else 0
-        cost = offsets * anchors + np.arange(len(offsets)) * (len(grid.levels) + runs // 10)
-        most = GPU_PAIRS if self.device.wait() else CPU_PAIRS
-        cuts = np.searchsorted(cost, np.arange(most, cost[-1], most)).tolist()
-        images = len(offsets) - 1
-        return list(pairwise(sorted({*range(0, images, _MOST_IMAGES), *cuts, images})))
+        return self.data.offsets[images] * grid.depth + images * (len(grid.levels) + runs // 10)
+
+    def spans(self, view: View, within: Span | None = None) -> list[Span]:
+        """Spans of about equal cost, none much more than one batch."""
+        start, stop = within or (0, len(self.data))
+        cost = self.cost(view, np.arange(start, stop + 1))
+        batches = math.ceil((cost[-1] - cost[0]) / self.batch_pairs)
+        cuts = start + np.searchsorted(cost, np.linspace(cost[0], cost[-1], batches + 1))
+        return list(pairwise(sorted({*range(start, stop, _MOST_IMAGES), *cuts.tolist(), stop})))
 
     def batches(
-        self, view: View, spans: Sequence[tuple[int, int]], threads: int | None = None
+        self, view: View, spans: Sequence[Span], threads: int | None = None
     ) -> Generator[Encoded]:
-        def encoded(span: tuple[int, int]) -> Encoded:
+        def encoded(span: Span) -> Encoded:
             return self.device.run(lambda gpu: self._encode(view, *span, gpu))
 
         return in_threads(encoded, spans, threads)
 
-    def _encode(self, view: View, start: int, stop: int, gpu: Any) -> Encoded:
+    def _encode(self, view: View, start: int, stop: int, gpu: str | None) -> Encoded:
         data = self.data
         offsets = data.offsets[start : stop + 1]
         own = slice(offsets[0], offsets[-1])
@@ -71,5 +91,6 @@ class Job:
         boxes = to_input(xyxy, label, image, sizes, view, self.resize)
         rows, outcome = encode(self.encoder.grid(view.size), boxes, stop - start)
         fate = np.full(own.stop - own.start, Fate.LEFT_OUT, np.uint8)
-        fate[kept] = to_numpy(outcome)
-        return Encoded(rows.numpy(), fate, dense_chunks(rows) if self.dense else None)
+        fate[kept] = fetched(outcome)
+        on_host = Rows(rows.grid, fetched(rows.table), fetched(rows.offsets))
+        return Encoded(on_host, fate, dense_chunks(rows) if self.dense else None)

@@ -22,7 +22,15 @@ from numpy.typing import NDArray
 from yolo_encode.encoders.base import GridEncoder
 from yolo_encode.encoders.rows import IGNORED, Rows
 from yolo_encode.encoders.tables import tables
-from yolo_encode.support.arrays import Array, device_of, namespace, on_device, put_runs, to_numpy
+from yolo_encode.support.arrays import (
+    Array,
+    device_of,
+    fetched,
+    namespace,
+    on_device,
+    put_runs,
+    to_numpy,
+)
 
 _BLOCK_BITS = 17
 BLOCK_BYTES = 1 << _BLOCK_BITS
@@ -80,7 +88,7 @@ def _templates(grid: GridEncoder, device: Any) -> tuple[Array, Array]:
 def dense_chunks(rows: Rows) -> Chunks:
     """Every image's chunk at every stride, laid out on the rows' device."""
     words, starts = _frames(rows)
-    host, edges = to_numpy(words).view(np.uint32), to_numpy(starts) * 4
+    host, edges = fetched(words).view(np.uint32), to_numpy(starts) * 4
     data = host.view(np.uint8).data
     host[edges[1:] // 4 - 1] = [crc32c(data[a : b - 4]) for a, b in pairwise(edges.tolist())]
     return Chunks(data, edges)

@@ -20,6 +20,15 @@ def to_numpy(array: Array) -> NDArray[Any]:
     return np.asarray(array.detach().cpu() if hasattr(array, "detach") else array)
 
 
+def fetched(array: Array) -> NDArray[Any]:
+    """`to_numpy` for large results: from a GPU they come fastest into pinned memory."""
+    if not getattr(array, "is_cuda", False):
+        return to_numpy(array)
+    import torch
+
+    return torch.empty(array.shape, dtype=array.dtype, pin_memory=True).copy_(array).numpy()
+
+
 def to_torch(array: Array) -> Array:
     import torch
 

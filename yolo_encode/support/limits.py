@@ -6,6 +6,7 @@ from yolo_encode.support.errors import InputError
 
 JSON_BYTES = 64 << 30
 XML_BYTES = 32 << 20
+YAML_BYTES = 4 << 20
 LIST_BYTES = 256 << 20
 IMAGE_SIDE = 1_000_000
 BOXES_AN_IMAGE = 1_000_000  # an image is encoded in one batch

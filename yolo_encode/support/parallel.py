@@ -10,21 +10,21 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from yolo_encode.support.cores import cores as cores
 from yolo_encode.support.errors import Error
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-_MOST_WORKERS = 16  # beyond this, the one thread that collects results is the limit
 
 # The state of a worker process.
 _work: Callable[[Any], Any]
 _busy = _interrupted = False
 
 
-def cores() -> int:
-    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
-    return min(allowed or 1, _MOST_WORKERS)
+def can_fork() -> bool:
+    import multiprocessing
+
+    return sys.platform == "linux" and not multiprocessing.current_process().daemon
 
 
 def _keep_freed_memory() -> None:
@@ -45,20 +45,23 @@ def in_threads(
         yield from _in_order(ThreadPoolExecutor(workers), work, items, ahead=2 * workers)
 
 
-def in_processes(work: Callable[[Item], Result], items: Sequence[Item]) -> Generator[Result]:
+def in_processes(
+    work: Callable[[Item], Result], items: Sequence[Item], apart: bool = False
+) -> Generator[Result]:
     """For work that holds the GIL. `work` and what it refers to are never pickled.
 
     Workers are forked. Spawning would run the caller's script again, so where forking is unsafe
-    or not allowed, this process does the work.
+    or not allowed, this process does the work. It also does what one worker would, unless the
+    work must stay `apart` from it.
     """
+    _keep_freed_memory()
+    workers = min(cores(), len(items))
+    if workers < (1 if apart else 2) or not can_fork():
+        yield from map(work, items)
+        return
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
-    _keep_freed_memory()
-    workers = min(cores(), len(items))
-    if workers < 2 or sys.platform != "linux" or multiprocessing.current_process().daemon:
-        yield from map(work, items)
-        return
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (work,))
     try:
         yield from _in_order(pool, _call, items, ahead=len(items))
