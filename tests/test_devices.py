@@ -200,7 +200,8 @@ worker = multiprocessing.get_context("fork").Process(target=lambda: torch.ones(1
 worker.start()
 worker.join()
 torch.ones(1, device="cuda")
-assert yolo_encode.build("voc", *sys.argv[1:], device="cuda", force=True).as_json()["device"] == "cuda:0"
+again = yolo_encode.build("voc", *sys.argv[1:], device="cuda", force=True)
+assert again.as_json()["device"] == "cuda:0"
 sys.exit(worker.exitcode)
 """
 

@@ -12,7 +12,6 @@ but full runs, and the other parts are written over them.
 
 import struct
 from functools import lru_cache
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,7 +89,9 @@ def dense_chunks(rows: Rows) -> Chunks:
     words, starts = _frames(rows)
     host, edges = fetched(words).view(np.uint32), to_numpy(starts) * 4
     data = host.view(np.uint8).data
-    host[edges[1:] // 4 - 1] = [crc32c(data[a : b - 4]) for a, b in pairwise(edges.tolist())]
+    # Chained maps spend no Python code on a chunk, of which COCO has a third of a million.
+    frames = map(data.__getitem__, map(slice, edges[:-1].tolist(), (edges[1:] - 4).tolist()))
+    host[edges[1:] // 4 - 1] = np.fromiter(map(crc32c, frames), np.uint32)
     return Chunks(data, edges)
 
 

@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from functools import cache
 from typing import Any, TypeVar
 
 from yolo_encode.support.cores import cores as cores
@@ -27,6 +28,7 @@ def can_fork() -> bool:
     return sys.platform == "linux" and not multiprocessing.current_process().daemon
 
 
+@cache
 def _keep_freed_memory() -> None:
     """Each piece of work allocates a few MB. Freeing one large block teaches glibc's malloc to
     keep that much, where it would return it to the system and fault it in again every time."""

@@ -1,6 +1,9 @@
 """Validating, clipping and ordering one source's boxes."""
 
+from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +14,7 @@ from yolo_encode.formats.parsed import Parsed
 from yolo_encode.formats.values import listed, refuse_normalised
 from yolo_encode.model.annotations import Kind
 from yolo_encode.model.summary import Finding
+from yolo_encode.support.parallel import in_threads
 from yolo_encode.support.text import quote
 
 _BLOCK = 1 << 15  # boxes at a time, which keeps temporary arrays in the cache
@@ -30,89 +34,113 @@ class CleanBoxes:
     unlisted: dict[str, int]
 
 
+class _Fault(NamedTuple):
+    box: int  # its place in the source
+    kind: str  # of finding
+    cause: str
+
+
 def clean_boxes(
-    source: Parsed,
-    number: int,
-    path: str,
-    images: CleanImages,
-    labels: list[int],
+    source: Parsed, number: int, path: str, images: CleanImages, labels: list[int]
 ) -> CleanBoxes:
     """`labels` has the class of each of the source's names, or -1."""
     refuse_normalised(path, source.numbers)
-    causes = (
-        "its image is unknown",
-        "its image was skipped",
-        source.nameless,
-        "it does not have four finite numbers",
-        "its width or height is 0 or less",
-        "nothing of it lies inside the image",
-    )
-    # Each table has one more entry, for the place -1.
-    usable = np.append(images.usable, False)
-    width, height = (np.append(images.sizes[:, axis], 1.0) for axis in (0, 1))
-    label_of = np.array([*labels, -1], np.int32)
+    checker = _Checker(source, images, labels)
+    blocks = list(in_threads(checker.check, checker.blocks()))
+    found = sorted(fault for block in blocks for fault in block)
 
-    xyxy, valid = np.empty_like(source.numbers), np.empty(len(source.numbers), bool)
-    findings, faults = [], []
-    for start in range(0, len(xyxy), _BLOCK):
-        part = slice(start, start + _BLOCK)
-        image, name = source.image[part], source.name[part]
-        with np.errstate(invalid="ignore", over="ignore"):
-            written = source.numbers[part].T.copy()
-            corners = source.to_pixels(written)
-        inside = np.minimum(np.maximum(corners, 0), np.stack([width[image], height[image]] * 2))
-        failed = np.stack(
-            [
-                image < 0,
-                ~usable[image],
-                name < 0,
-                ~np.isfinite(written).all(axis=0),
-                (written[2:] <= written[:2]).any(axis=0),
-                (inside[2:] <= inside[:2]).any(axis=0),
-            ]
-        )
-        xyxy[part], valid[part] = inside.T, ~failed.any(axis=0)
-        cut = np.abs(inside - corners).max(axis=0)
-        for at in np.flatnonzero(~valid[part]).tolist():
-            cause = causes[failed[:, at].argmax()]
-            findings.append(_finding("invalid", source, number, start + at, cause))
-            if image[at] < 0 or usable[image[at]]:
-                faults.append(findings[-1])
-        for at in np.flatnonzero(valid[part] & (cut > 1) & (label_of[name] >= 0)).tolist():
-            w, h = images.sizes[image[at]]
-            cause = f"it reaches {cut[at]:.6g} px outside the {w}x{h} image"
-            findings.append(_finding("clipped", source, number, start + at, cause))
-            faults.append(findings[-1])
-
-    label = label_of[source.name]
-    group = (source.image * (max(labels, default=0) + 1) + label) * len(Kind) + source.kind
-    candidates = np.flatnonzero(valid & (label >= 0))
-    for box, original in repeats(group[candidates], xyxy[candidates] + 0.0).items():
-        valid[candidates[box]] = False
-        cause = f"it repeats {source.name_box(candidates[original])}"
-        findings.append(_finding("invalid", source, number, candidates[box], cause))
-        faults.append(findings[-1])
-    unlisted = np.bincount(source.name[valid & (label < 0)], minlength=len(source.names))
-    kept = np.flatnonzero(valid & (label >= 0))
-    image = source.image[kept]
-    # Sorting packed keys is several times faster than a stable argsort.
-    order = np.sort((image << 32) | kept) & 0xFFFFFFFF
-    by_name: dict[str, int] = {}
-    for place in np.flatnonzero(unlisted):
-        by_name[source.names[place]] = by_name.get(source.names[place], 0) + int(unlisted[place])
+    valid, label, image = checker.valid, checker.label, checker.image
+    unlisted: Counter[str] = Counter()
+    names = source.name[checker.order[valid & (label < 0)]]
+    for place, boxes in zip(*np.unique(names, return_counts=True), strict=True):
+        unlisted[source.names[place]] += int(boxes)
+    stored = valid & (label >= 0)
+    columns = [image, checker.xyxy, label, checker.kind]
+    if not stored.all():
+        columns = [column.compress(stored, axis=0) for column in columns]
+    image, xyxy, label, kind = columns
+    findings = [_finding(source, number, fault) for fault in found]
     return CleanBoxes(
         counts=np.bincount(image, minlength=len(images.usable))[images.usable],
-        xyxy=xyxy.take(order, axis=0),
-        labels=label[order],
-        kinds=source.kind[order],
+        xyxy=xyxy,
+        labels=label,
+        kinds=kind,
         findings=findings,
-        faults=faults,
+        faults=[
+            own
+            for own, fault in zip(findings, found, strict=True)
+            if not checker.is_skipped(fault.box)
+        ],
         invalid=len(valid) - int(valid.sum()),
-        unlisted=by_name,
+        unlisted=dict(unlisted),
     )
 
 
-def _finding(kind: str, source: Parsed, number: int, box: int, cause: str) -> Finding:
+class _Checker:
+    """Fills the columns of all of a source's boxes, by image and then in file order."""
+
+    def __init__(self, source: Parsed, images: CleanImages, labels: list[int]) -> None:
+        self._source, boxes = source, len(source.image)
+        # Each table has one more entry, for the place -1.
+        self._usable = np.append(images.usable, False)
+        self._sizes = np.vstack([images.sizes, (1, 1)]).T.astype(np.float64, order="C")
+        self._label_of = np.array([*labels, -1], np.int32)
+        # Sorting packed keys is several times faster than a stable argsort.
+        keys = source.image << 32
+        keys |= np.arange(boxes)
+        keys.sort()
+        self.image, self.order = keys >> 32, keys & 0xFFFFFFFF
+        self.xyxy, self.valid = np.empty((boxes, 4)), np.empty(boxes, bool)
+        self.label, self.kind = np.empty(boxes, np.int32), np.empty(boxes, np.uint8)
+
+    def blocks(self) -> list[slice]:
+        """Runs of whole images, as a box can only repeat one of its own image."""
+        starts = np.unique(self.image.searchsorted(self.image[::_BLOCK])).tolist()
+        return [slice(*ends) for ends in pairwise([*starts, len(self.image)])]
+
+    def is_skipped(self, box: int) -> bool:
+        image = self._source.image[box]
+        return bool(image >= 0 and not self._usable[image])
+
+    def check(self, block: slice) -> list[_Fault]:
+        source, image, order = self._source, self.image[block], self.order[block]
+        name, kind = source.name[order], source.kind[order]
+        label, size = self._label_of[name], self._sizes.take(image, axis=1)
+        written = source.numbers.take(order, axis=0).T.copy()
+        with np.errstate(invalid="ignore", over="ignore"):
+            corners = source.to_pixels(written)
+            inside = np.minimum(np.maximum(corners, 0), np.vstack([size, size]))
+            cut = np.abs(inside - corners).max(axis=0)
+        checks = {
+            "its image is unknown": image < 0,
+            "its image was skipped": ~self._usable[image],
+            source.nameless: name < 0,
+            "it does not have four finite numbers": ~np.isfinite(written).all(axis=0),
+            "its width or height is 0 or less": (written[2:] <= written[:2]).any(axis=0),
+            "nothing of it lies inside the image": (inside[2:] <= inside[:2]).any(axis=0),
+        }
+        faults, valid = [], np.ones(len(order), bool)
+        for cause, failed in checks.items():
+            faults += [_Fault(box, "invalid", cause) for box in order[failed & valid].tolist()]
+            valid &= ~failed
+
+        group = (image * (int(self._label_of.max()) + 1) + label) * len(Kind) + kind
+        for at, original in repeats(group, inside, among=valid & (label >= 0)).items():
+            cause = f"it repeats {source.name_box(order.item(original))}"
+            faults.append(_Fault(order.item(at), "invalid", cause))
+            valid[at] = False
+        for at in np.flatnonzero(valid & (label >= 0) & (cut > 1)).tolist():
+            cause = "it reaches {:.6g} px outside the {:.0f}x{:.0f} image".format(
+                cut[at], *size[:, at]
+            )
+            faults.append(_Fault(order.item(at), "clipped", cause))
+        self.xyxy[block], self.valid[block] = inside.T, valid
+        self.label[block], self.kind[block] = label, kind
+        return faults
+
+
+def _finding(source: Parsed, number: int, fault: _Fault) -> Finding:
+    box, kind, cause = fault
     image, name = source.image[box], source.name[box]
     called = f" {quote(source.names[name])}" if name >= 0 else ""
     numbers = source.written(box) if source.written else listed(source.numbers[box])

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from yolo_encode.formats.coco import forms
 from yolo_encode.formats.coco.columns import flags, floats
 from yolo_encode.formats.coco.entries import Annotation
-from yolo_encode.formats.coco.ids import Ids, id_column
+from yolo_encode.formats.coco.ids import Ids, compact, id_column
 from yolo_encode.formats.coco.masks import enclosing_box
 from yolo_encode.formats.parsed import BadFile
 from yolo_encode.formats.values import enclosing_rotated, flag, number
@@ -74,9 +74,9 @@ def box_part(annotations: list[Annotation[Any]], form: str, sample: int) -> BoxP
     step = len(annotations) // sample + 1
     plain = [at for at in range(0, len(annotations), step) if at not in written]
     return BoxPart(
-        ids=id_column([a.id for a in annotations]),
-        image_ids=id_column([a.image_id for a in annotations]),
-        category_ids=id_column([a.category_id for a in annotations]),
+        ids=compact(id_column([a.id for a in annotations])),
+        image_ids=compact(id_column([a.image_id for a in annotations])),
+        category_ids=compact(id_column([a.category_id for a in annotations])),
         corners=corners,
         kind=kind,
         written=written,

@@ -1,14 +1,14 @@
 """COCO's ids: nearly always integers, but also strings, and `"7"` beside `7`."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Ids = NDArray[Any]
-"""int64 if every id is an integer, and otherwise objects: strings, and None for no id."""
+"""Integers if every id is an integer, and otherwise objects: strings, and None for no id."""
 
 
 def id_column(values: list[Any]) -> Ids:
@@ -32,37 +32,50 @@ def joined(parts: Sequence[Ids]) -> Ids:
     return np.array([key for part in parts for key in spelled(part)], object)
 
 
+def compact(ids: Ids) -> Ids:
+    """In the smallest type that holds them, which makes less to send from a worker."""
+    if ids.dtype == object or not len(ids) or ids.min() < 0 or ids.max() >= 1 << 32:
+        return ids
+    return ids.astype(np.min_scalar_type(ids.max()))
+
+
 def spelled(ids: Ids) -> list[str | None]:
     return ids.tolist() if ids.dtype == object else list(map(str, ids.tolist()))
 
 
 def places(parts: Sequence[Ids], known: Ids) -> NDArray[np.int64]:
     """For each id in the joined `parts`, a place where `known` has it, or -1."""
+    by_number = _by_number(known) if known.dtype != object and len(known) else None
     by_spelling: dict[str | None, int] = {}
     found = [np.empty(0, np.int64)]
-    numeric = known.dtype != object and len(known) > 0
-    order = np.argsort(known) if numeric else known
-    ordered = known[order] if numeric else known
-    table = None
-    if numeric and ordered[0] >= 0 and ordered[-1] < 16 * len(known) + 1024:
-        # Ids are usually small, and a table is 20 times faster than a search.
-        table = np.zeros(ordered[-1] + 1, np.int64)
-        table[ordered] = order
     for ids in parts:
-        if numeric and ids.dtype != object:
-            if table is None:
-                place = order.take(ordered.searchsorted(ids), mode="clip")
-            else:
-                place = table.take(ids, mode="clip")
-            found.append(np.where(known[place] == ids, place, -1))
-        else:
-            by_spelling = by_spelling or _by_spelling(known)
-            keys = spelled(ids)
-            place = np.array([by_spelling.get(key, -1) for key in keys], np.int64)
-            for missed in np.flatnonzero(place < 0):
-                place[missed] = by_spelling.get(_unpadded(keys[missed]), -1)
-            found.append(place)
+        if by_number and ids.dtype != object:
+            found.append(by_number(ids))
+            continue
+        by_spelling = by_spelling or _by_spelling(known)
+        keys = spelled(ids)
+        place = np.array([by_spelling.get(key, -1) for key in keys], np.int64)
+        for missed in np.flatnonzero(place < 0):
+            place[missed] = by_spelling.get(_unpadded(keys[missed]), -1)
+        found.append(place)
     return np.concatenate(found)
+
+
+def _by_number(known: Ids) -> Callable[[Ids], NDArray[np.integer]]:
+    if known.min() >= 0 and known.max() < 16 * len(known) + 1024:
+        # Ids are usually small, and a table is 20 times faster than a search. It has an id at the
+        # next place up, so that both of its ends can stand for all the ids beyond them.
+        table = np.full(known.max() + 3, -1, np.int32)
+        table[known + 1] = np.arange(len(known))
+        return lambda ids: table.take(ids.astype(np.int64) + 1, mode="clip")
+    order = np.argsort(known)
+    ordered = known[order]
+
+    def search(ids: Ids) -> NDArray[np.integer]:
+        place = order.take(ordered.searchsorted(ids), mode="clip")
+        return np.where(known[place] == ids, place, -1)
+
+    return search
 
 
 def _unpadded(key: str | None) -> str | None:
