@@ -8,6 +8,7 @@ import pytest
 import yolo_encode as ye
 from tests.helpers import REPO, SAMPLE, build, flip_byte, refusal, run_json, tree
 from tests.test_docs import run_examples
+from yolo_encode.store.locations.connection import Connection
 from yolo_encode.store.locations.remote import Remote
 
 fsspec = pytest.importorskip("fsspec")
@@ -39,17 +40,24 @@ def url(s3, out, tmp_path, monkeypatch):
     monkeypatch.setenv("YOLO_ENCODE_CACHE", str(tmp_path / "fetched"))
     build(SAMPLE / "coco/val.json", out, size=64, flip=True, encoder="v1")
     address = f"s3://bucket/{tmp_path.name}.zarr"
-    upload(s3, out, address)
+    upload(tree(out), address)
     return address
 
 
-def upload(s3, store, url):
-    s3.pipe({f"{url}/{name}": content for name, content in tree(store).items()})
+def upload(files, url):
+    """Straight into the server's memory: a request for each file would take most of the time."""
+    from moto.core import DEFAULT_ACCOUNT_ID
+    from moto.s3.models import s3_backends
+
+    bucket, _, folder = url.removeprefix("s3://").partition("/")
+    for name, content in files.items():
+        s3_backends[DEFAULT_ACCOUNT_ID]["aws"].put_object(bucket, f"{folder}/{name}", content)
 
 
-def test_the_docs_example(s3, url, out, tmp_path, monkeypatch):
+def test_the_docs_example(s3, out, tmp_path, monkeypatch):
+    monkeypatch.setenv("YOLO_ENCODE_CACHE", str(tmp_path / "fetched"))
     build(SAMPLE / "coco/train.json", out)
-    upload(s3, out, "s3://bucket/train.zarr")
+    upload(tree(out), "s3://bucket/train.zarr")
     monkeypatch.chdir(tmp_path)
     run_examples(REPO / "docs/object-storage.md")
     assert list(tmp_path.glob("fetched/*/rows/416x416"))
@@ -77,12 +85,12 @@ def test_rows_are_fetched_once_and_workers_stay_local(url, tmp_path, monkeypatch
     dataset = ye.Dataset(ye.open(url), images=SAMPLE / "images")
     assert opened.count(TABLE) == 2
 
-    monkeypatch.delattr(Remote, "_connected")
+    monkeypatch.delattr(Connection, "_connected")
     assert pickle.loads(pickle.dumps(dataset))[3, "64x64-flip"].rows.table.any()
 
 
 @pytest.mark.parametrize("copied", ["only the root", "all but the rows", "only the rows"])
-def test_a_half_copied_store_is_refused(s3, url, out, copied):
+def test_a_half_copied_store_is_refused(url, out, copied):
     # The new store's files have the same names and sizes as the old one's.
     build(
         SAMPLE / "coco/val.json", out, size=64, flip=True, encoder="v1", classes="tree,house,ball"
@@ -91,11 +99,11 @@ def test_a_half_copied_store_is_refused(s3, url, out, copied):
     names = {"only the root": ["zarr.json"], "only the rows": [TABLE]}.get(
         copied, files.keys() - {TABLE}
     )
-    s3.pipe({f"{url}/{name}": files[name] for name in names})
+    upload({name: files[name] for name in names}, url)
     with pytest.raises(ye.StoreError, match="damaged"):
         ye.open(url)
     assert run_json("verify", url, code=1)["damage"]
-    upload(s3, out, url)
+    upload(files, url)
     assert ye.open(url).classes[0] == "tree"
 
 

@@ -4,16 +4,21 @@ import json
 import os
 import pickle
 import resource
+import shutil
 import signal
 import sys
+import tempfile
+import threading
 import time
 from itertools import count
+from pathlib import Path
 
 import pytest
 import zarr
 
 import yolo_encode
 from tests.helpers import SAMPLE, build, finish, refusal, run_json, start, tree, voc_folder, write
+from tests.processes import in_a_child
 from yolo_encode import StoreError
 from yolo_encode.pipeline import stages
 from yolo_encode.store import publishing
@@ -83,40 +88,49 @@ def test_users_files_inside_a_store_survive(out):
     assert_alone(out)
 
 
-def build_killed_at(step, store):
-    """Build in a child that is killed before its step-th change to the disk. Was it killed?"""
-    if child := os.fork():
-        return os.waitpid(child, 0)[1] == signal.SIGKILL
-    try:
-        steps = count()
+@pytest.fixture
+def in_memory(tmp_path):
+    """A folder in which thousands of small files cost little."""
+    parent = "/dev/shm" if os.access("/dev/shm", os.W_OK) else tmp_path
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        yield Path(folder)
 
-        def hook(event, args):
-            writes = event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)
-            if (writes or event in ("os.rename", "os.remove", "os.rmdir")) and next(steps) == step:
-                os.kill(os.getpid(), signal.SIGKILL)
 
-        sys.addaudithook(hook)
+def states_of_a_build(store, copies):
+    """What a kill would leave before each change to the disk, in a folder each."""
+    steps, copying = count(), threading.Lock()
+
+    def hook(event, args):
+        writes = event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR)
+        changes = writes or event in ("os.rename", "os.remove", "os.rmdir")
+        if changes and copying.acquire(blocking=False):
+            shutil.copytree(store.parent, copies / str(next(steps)), copy_function=shutil.copyfile)
+            copying.release()
+
+    def watched_build():
+        sys.addaudithook(hook)  # in a child, as a hook cannot be removed
         build(SOURCE, store, size=64, encoder="v1")
-    finally:
-        os._exit(0)
+
+    in_a_child(watched_build)
+    return sorted(copies.iterdir())
 
 
 @pytest.mark.parametrize("exchange", [True, False])
-def test_a_build_killed_at_each_step(out, monkeypatch, exchange):
+def test_a_build_killed_at_each_step(in_memory, monkeypatch, exchange):
     if not exchange:
         monkeypatch.setattr(publishing, "_exchange", lambda *paths: False)
+    out = in_memory / "out/store.zarr"
     run_json(*command(out, 32))
     write(out / "mine.txt", "mine")
     seen = set()
-    for step in count():
-        if not build_killed_at(step, out):
-            break
-        cache = yolo_encode.open(out)
-        assert cache[0][32].any()
-        seen.add((cache.views[0], out.exists()))
-        run_json(*command(out, 32))  # a lock left behind would block this
-        assert_alone(out)
-        assert (out / "mine.txt").read_text() == "mine"
+    for state in states_of_a_build(out, in_memory / "states"):
+        left = state / out.name
+        cache = yolo_encode.open(left)
+        assert cache.all_rows().table.any()
+        seen.add((cache.views[0], left.exists()))
+        build(SOURCE, left, size=32, encoder="v1")
+        assert_alone(left)
+        assert (left / "mine.txt").read_text() == "mine"
     assert seen == {("32x32", True), ("64x64", True), ("32x32", exchange)}
     assert_whole(out, "64x64")
 
@@ -133,13 +147,13 @@ def test_a_full_disk(out):
     assert_alone(out)
 
 
-def stalled(target, marker):
+def stalled(target, marker, seconds=2):
     """Statements that make a function touch `marker` and then hang for a while."""
     module, _, name = target.partition(":")
     return (
         f"import time, pathlib, yolo_encode.{module} as module\nreal = module.{name}\n"
         f"def slow(*args):\n pathlib.Path({str(marker)!r}).touch()\n"
-        " time.sleep(2)\n return real(*args)\n"
+        f" time.sleep({seconds})\n return real(*args)\n"
         f"module.{name} = slow"
     )
 
@@ -175,10 +189,11 @@ def test_ctrl_c_and_a_killed_parent(tmp_path, out, stage, interrupt):
 def test_four_builds_race_while_a_reader_is_open(tmp_path, out):
     run_json(*command(out, 32))
     reader, expected = yolo_encode.open(out), yolo_encode.open(out).sparse(range(12)).table
-    slow = stalled("pipeline.stages:read", tmp_path / "marker")
+    slow = stalled("pipeline.stages:read", tmp_path / "marker", seconds=0.5)
     builds = [start(*command(out, 64), "--json", before=slow) for _ in range(4)]
     while any(process.poll() is None for process in builds):
         assert yolo_encode.open(out)[0][32].shape in [(1, 7), (4, 7)]
+        time.sleep(0.005)
     results = [finish(process) for process in builds]
     assert [code for code, _, _ in results] == [0] * 4
     statuses = sorted(json.loads(stdout)["status"] for _, stdout, _ in results)

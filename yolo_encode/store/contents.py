@@ -15,6 +15,9 @@ from yolo_encode.support.text import some
 
 Result = TypeVar("Result")
 
+_GIT = "Git changed its line ends (to prevent that, put `**/*.zarr/** -text` in .gitattributes)"
+_MOST_BYTES_EXAMINED = 64 << 20
+
 
 @dataclass(frozen=True)
 class Contents:
@@ -24,14 +27,26 @@ class Contents:
 
     def wrong_sizes(self) -> dict[str, str]:
         """Each file that is missing or of another size, with the words for it."""
-        sizes = self.location.sizes(self.files)
-        return {
-            name: f"{name} has {sizes[name]:,} bytes, not {entry.size:,}"
-            if name in sizes
-            else f"{name} is missing"
-            for name, entry in self.files.items()
-            if sizes.get(name) != entry.size
-        }
+        sizes, problems = self.location.sizes(self.files), {}
+        for name, entry in self.files.items():
+            if name not in sizes:
+                problems[name] = f"{name} is missing"
+            elif (size := sizes[name]) not in (None, entry.size):
+                problems[name] = f"{name} has {size:,} bytes, not {entry.size:,}"
+        if first := next((name for name in problems if name in sizes), None):
+            problems[first] += self._cause_of_size(first)
+        return problems
+
+    def _cause_of_size(self, name: str) -> str:
+        """Told that all files are text, Git also takes the CR out of any CR LF in an array."""
+        entry = self.files[name]
+        data = read_file(self.location, name) if entry.size <= _MOST_BYTES_EXAMINED else None
+        if data is None:
+            return ""
+        if _has_new_line_ends(data, entry.digest):
+            return f", as {_GIT}"
+        a_little_shorter = 0 < entry.size - len(data) <= data.count(b"\n")
+        return f", perhaps as {_GIT}" if a_little_shorter and b"\r\n" not in data else ""
 
     def check_sizes(self) -> None:
         if problems := self.wrong_sizes():
@@ -52,9 +67,16 @@ def read_file(location: Location, name: str) -> bytes | None:
 
 def _checked(location: Location, name: str, digest: str) -> bytes:
     data = read_file(location, name)
-    if data is None or xxh3_128_hexdigest(data) != digest:
-        raise Damaged(location, f"{name} {'is missing' if data is None else 'was altered'}")
+    if data is None:
+        raise Damaged(location, f"{name} is missing")
+    if xxh3_128_hexdigest(data) != digest:
+        cause = f", as {_GIT}" if _has_new_line_ends(data, digest) else ""
+        raise Damaged(location, f"{name} was altered{cause}")
     return data
+
+
+def _has_new_line_ends(data: bytes, digest: str) -> bool:
+    return xxh3_128_hexdigest(data.replace(b"\r\n", b"\n")) == digest
 
 
 def with_contents(location: Location, use: Callable[[Contents], Result]) -> Result:

@@ -7,21 +7,30 @@ store is the old one or the new one, and the next build clears up.
 import ctypes
 import json
 import os
+import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from yolo_encode.store import schema
+from yolo_encode.store import metadata, schema
+from yolo_encode.store.access import check_removable, copy_access, copy_all_access
 from yolo_encode.store.contents import read_contents
 from yolo_encode.store.damage import Damaged, NoStore
 from yolo_encode.store.locations.folder import Folder, beside
 from yolo_encode.store.manifest import Manifest
 from yolo_encode.support.errors import StoreError
+from yolo_encode.support.text import printable, quote
 
 
 def check_replaceable(store: Folder) -> None:
     """Only a store of ours, however damaged, or an empty folder may be replaced."""
+    with suppress(FileNotFoundError):  # the current folder may have been deleted
+        if Path.cwd().is_relative_to(store.path):
+            raise StoreError(
+                f"The output {quote(str(store))} is or holds the current folder, which a build "
+                "would replace under your shell. Name a folder for the store, as in -o train.zarr."
+            )
     try:
         read_contents(store)
     except Damaged:
@@ -46,7 +55,10 @@ def clear_leftovers(store: Path) -> None:
         beside(store, "old").rename(store)
     for purpose in ("new", "old"):
         if (folder := beside(store, purpose)).exists():
-            _dissolve(folder, "", store)
+            try:
+                _dissolve(folder, "", store)
+            except OSError as error:
+                _set_aside(folder, store, error)
     beside(store, "root").unlink(missing_ok=True)
 
 
@@ -56,12 +68,17 @@ def staged(store: Path) -> Iterator[Path]:
     folder = beside(store, "new")
     try:
         folder.mkdir()
+        if store.is_dir():
+            check_removable(store)
+            copy_access(store, folder)  # a private store is private while it is written, too
         yield folder
         check_replaceable(Folder(store))  # again, as the build took time
         if not store.exists():
             folder.rename(store)
         else:
-            folder.chmod(store.stat().st_mode | 0o700)  # a private store stays private
+            check_removable(store)
+            _keep_attributes(store / schema.ROOT, folder / schema.ROOT)
+            copy_all_access(store, folder)
             if not _exchange(folder, store):
                 store.rename(beside(store, "old"))
                 folder.rename(store)
@@ -71,10 +88,28 @@ def staged(store: Path) -> Iterator[Path]:
 
 def replace_manifest(store: Path, manifest: Manifest) -> None:
     """Rewrite our attribute alone, atomically. The lock must be held."""
-    document = json.loads((store / schema.ROOT).read_bytes())
+    root, draft = store / schema.ROOT, beside(store, "root")
+    document = json.loads(root.read_bytes())
     document["attributes"][schema.ATTRIBUTE] = manifest.attribute()
-    beside(store, "root").write_text(json.dumps(document, indent=2))
-    beside(store, "root").replace(store / schema.ROOT)
+    try:
+        draft.touch(0o600)
+        draft.write_bytes(metadata.as_bytes(document))
+        copy_access(root, draft)
+        draft.replace(root)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _keep_attributes(old_root: Path, new_root: Path) -> None:
+    """Carry over the root attributes that the user added. No checksum covers them."""
+    try:
+        users = dict(json.loads(old_root.read_bytes())["attributes"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError):  # an empty or damaged store
+        return
+    if users.keys() - {schema.ATTRIBUTE}:
+        document = json.loads(new_root.read_bytes())
+        document["attributes"] = users | document["attributes"]
+        new_root.write_bytes(metadata.as_bytes(document))
 
 
 def _exchange(first: Path, second: Path) -> bool:
@@ -88,16 +123,34 @@ def _exchange(first: Path, second: Path) -> bool:
 
 def _dissolve(folder: Path, prefix: str, store: Path) -> None:
     """Delete our files in a folder that is done with, and move the user's into the store."""
+    with suppress(PermissionError):  # another user's may be writable as it is
+        folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
     for path in list(folder.iterdir()):
         name = prefix + path.name
         if not schema.is_ours(name):
-            target = store / name
-            target.parent.mkdir(parents=True, exist_ok=True)
-            while os.path.lexists(target):
-                target = target.with_name(f"{target.name}.old")
-            path.rename(target)
+            (store / name).parent.mkdir(parents=True, exist_ok=True)
+            path.rename(_free_name(store / name))
         elif path.is_dir() and not path.is_symlink():
             _dissolve(path, f"{name}/", store)
         else:
             path.unlink()
     folder.rmdir()
+
+
+def _set_aside(folder: Path, store: Path, error: OSError) -> None:
+    """A folder that cannot be emptied must neither stay hidden nor block the next build."""
+    import logging
+
+    visible = folder.rename(_free_name(store.with_name(f"{store.name}.old")))
+    logging.getLogger(__name__).warning(
+        "What is left of an earlier store could not be cleared (%s). It is now in %s: take any "
+        "files of yours from it, and delete it.",
+        error.strerror,
+        printable(str(visible)),
+    )
+
+
+def _free_name(path: Path) -> Path:
+    while os.path.lexists(path):
+        path = path.with_name(f"{path.name}.old")
+    return path

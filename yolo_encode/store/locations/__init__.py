@@ -1,5 +1,6 @@
-"""Where a store's files are: in a folder, or behind a URL."""
+"""Where a store's files are: in a folder, in a zip file, or behind a URL."""
 
+import os
 import re
 from typing import Any
 
@@ -9,12 +10,14 @@ from yolo_encode.support.paths import StrPath
 
 
 def is_url(store: StrPath) -> bool:
-    return isinstance(store, str) and re.match(r"[\w+.:-]{2,}://", store) is not None
+    return isinstance(store, str) and re.match(r"[\w+.:-]{2,}://|(zip|tar)::", store) is not None
 
 
 def locate(store: StrPath, storage_options: dict[str, Any] | None = None) -> Location:
     if not is_url(store):
-        return Folder(store)
+        if not (os.fspath(store).lower().endswith(".zip") and os.path.isfile(store)):
+            return Folder(store)
+        store = f"zip://::{os.path.abspath(store)}"
     from yolo_encode.store.locations.remote import Remote  # only URLs pay for its imports
 
     return Remote(str(store), storage_options)

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from yolo_encode.store.locations.location import Entry
+from yolo_encode.support.errors import StoreError
 from yolo_encode.support.paths import StrPath
 
 
@@ -33,13 +33,22 @@ class Folder:
             return (self._current() / name).open("rb")
         except (NotADirectoryError, IsADirectoryError):
             raise FileNotFoundError(name) from None
+        except PermissionError:
+            raise self._forbidden(name) from None
 
     def sizes(self, names: Iterable[str]) -> dict[str, int]:
         found, folder = {}, self._current()
         for name in names:
-            with suppress(FileNotFoundError, NotADirectoryError):
+            try:
                 found[name] = os.stat(f"{folder}/{name}").st_size
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except PermissionError:
+                raise self._forbidden(name) from None
         return found
+
+    def _forbidden(self, name: str) -> StoreError:
+        return StoreError(f"{self} cannot be read: you have no permission to open {name}.")
 
     def local(self, version: str, files: Mapping[str, Entry]) -> Path:
         return self._current()

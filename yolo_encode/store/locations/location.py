@@ -1,6 +1,6 @@
 """What every place that can hold a store provides."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
@@ -19,10 +19,10 @@ class Location(Protocol):
     """Files by their path inside a store. `str()` names the store in messages."""
 
     def open(self, name: str) -> AbstractContextManager[BinaryIO]:
-        """Raises FileNotFoundError if there is no such file."""
+        """To read from start to end. Raises FileNotFoundError if there is no such file."""
 
-    def sizes(self, names: Iterable[str]) -> dict[str, int]:
-        """Files that are missing are left out."""
+    def sizes(self, names: Collection[str]) -> Mapping[str, int | None]:
+        """Files that are missing are left out. None is a size that a server does not tell."""
 
     def local(self, version: str, files: Mapping[str, Entry]) -> Path:
         """A folder on this machine that holds these files of that version of the store."""

@@ -16,6 +16,7 @@ def locked(store: Path) -> Iterator[None]:
     store.parent.mkdir(parents=True, exist_ok=True)
     path = beside(store, "lock")
     while True:
+        _create_for_everyone(path)
         with path.open("ab") as seen, FileLock(path, fallback_to_soft=False):
             # Each holder deletes the file, so a waiter may have locked one that is gone.
             if _is_at(seen.fileno(), path):
@@ -25,6 +26,12 @@ def locked(store: Path) -> Iterator[None]:
                     with suppress(OSError):  # Windows does not delete an open file
                         path.unlink()
                 return
+
+
+def _create_for_everyone(path: Path) -> None:
+    """So that the lock file of one user's build, running or killed, does not shut out another."""
+    with suppress(OSError), path.open("xb") as file:  # never a file that was there before
+        os.chmod(file.fileno(), 0o666)
 
 
 def _is_at(descriptor: int, path: Path) -> bool:

@@ -1,20 +1,21 @@
 """A store behind an fsspec URL, read through a checked local copy of its columns."""
 
 import os
-import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from platformdirs import user_cache_path
 
 from yolo_encode.store.damage import Damaged
+from yolo_encode.store.locations.connection import Connection
 from yolo_encode.store.locations.location import Entry, stream_digest
 from yolo_encode.store.locations.locking import locked
-from yolo_encode.support.errors import Error, StoreError
-from yolo_encode.support.parallel import in_threads
+
+_REQUESTS = 6  # at a time, as browsers make: they wait for the network, not for a core
 
 
 def local_root() -> Path:
@@ -23,42 +24,32 @@ def local_root() -> Path:
     return user_cache_path("yolo-encode")
 
 
+def _for_each(request: Callable[[str], None], names: Iterable[str]) -> None:
+    with ThreadPoolExecutor(_REQUESTS) as pool:
+        list(pool.map(request, names))
+
+
 class Remote:
     def __init__(self, url: str, storage_options: dict[str, Any] | None = None) -> None:
-        self._url, self._options = url.rstrip("/"), storage_options or {}
+        self._connection = Connection(url, storage_options or {})
         self._root = local_root()
         self._fetched: set[Path] = set()
 
     def __str__(self) -> str:
-        return re.sub(r"(?<=://)[^/]*@|\?.*", "", self._url)  # without any secret in it
+        return self._connection.name
 
-    @contextmanager
-    def _connected(self) -> Iterator[tuple[Any, str]]:
-        try:
-            from fsspec import url_to_fs
+    def open(self, name: str) -> AbstractContextManager[BinaryIO]:
+        return self._connection.open(name)
 
-            filesystem, path = url_to_fs(self._url, **self._options)
-            filesystem.invalidate_cache()  # a listing kept from before a new copy would be stale
-            yield filesystem, path
-        except ImportError as error:
-            raise StoreError(f"{self}: {error}. Install yolo-encode's `remote` extra.") from None
-        except (FileNotFoundError, Error):
-            raise
-        except Exception as error:  # each back end has its own family of errors
-            cause = str(error).replace(self._url, str(self))
-            raise StoreError(f"{self} cannot be read: {type(error).__name__}: {cause}") from error
+    def sizes(self, names: Collection[str]) -> dict[str, int | None]:
+        def ask(name: str) -> None:
+            with suppress(FileNotFoundError):
+                sizes[name] = self._connection.size(name)
 
-    @contextmanager
-    def open(self, name: str) -> Iterator[BinaryIO]:
-        with self._connected() as (filesystem, path), filesystem.open(f"{path}/{name}") as file:
-            yield file
-
-    def sizes(self, names: Iterable[str]) -> dict[str, int]:
-        with self._connected() as (filesystem, path):
-            found = filesystem.find(path, detail=True)
-        return {
-            name: found[f"{path}/{name}"]["size"] for name in names if f"{path}/{name}" in found
-        }
+        listed = self._connection.listed_sizes()
+        sizes: dict[str, int | None] = {name: listed[name] for name in names if name in listed}
+        _for_each(ask, [name for name in names if name not in listed])
+        return sizes
 
     def local(self, version: str, files: Mapping[str, Entry]) -> Path:
         """Fetch what is not here yet. Each version of a store has a folder of its own."""
@@ -66,7 +57,7 @@ class Remote:
         # A worker inherits `_fetched`, and so never comes near the network.
         if wanted := [name for name in files if folder / name not in self._fetched]:
             with locked(folder):  # so that the ranks on a machine fetch each file once
-                list(in_threads(lambda name: self._fetch(name, files[name], folder / name), wanted))
+                _for_each(lambda name: self._fetch(name, files[name], folder / name), wanted)
             self._fetched.update(folder / name for name in wanted)
         return folder
 
