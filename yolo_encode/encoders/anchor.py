@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from yolo_encode.encoders.assignment import assign
-from yolo_encode.encoders.base import Fit, GridEncoder
+from yolo_encode.encoders.base import Fit, GridEncoder, side_by_side
 from yolo_encode.encoders.claims import Claims
 from yolo_encode.encoders.settings import Encoding
 from yolo_encode.model.anchors import DEFAULT_ANCHORS, Anchor, parse_anchors
-from yolo_encode.model.geometry import shape_iou
 from yolo_encode.model.grid import Level
 from yolo_encode.model.views import Size
 from yolo_encode.support.arrays import Array, namespace
@@ -62,8 +61,23 @@ class AnchorEncoder(GridEncoder):
 
     def values(self, fit: Fit) -> tuple[Array, ...]:
         xp = namespace(fit.w)
-        conf = shape_iou(fit.w, fit.h, fit.slot_w, fit.slot_h) if self.rules.assign == "all" else 1
-        return conf, fit.tx, fit.ty, xp.log(fit.w / fit.slot_w), xp.log(fit.h / fit.slot_h)
+        return 1, fit.tx, fit.ty, xp.log(fit.w / fit.slot_w), xp.log(fit.h / fit.slot_h)
+
+    def table(self, claims: Claims, box: Array, slot: Array) -> Array:
+        """Under `all`, conf is the IoU, and nearly every pair of anchor and box has a row.
+
+        Making them all and then choosing takes half the time of looking up each row's numbers.
+        """
+        if self.rules.assign != "all":
+            return super().table(claims, box, slot)
+        xp, boxes, anchors = claims.xp, claims.boxes, claims.tables.anchors
+        tx, ty = ((centre - xp.floor(centre))[anchors.level] for centre in claims.centres)
+        fit = Fit(tx, ty, boxes.w, boxes.h, anchors.w[:, None], anchors.h[:, None])
+        pairs = side_by_side(claims.iou, [0, boxes.label, claims.iou, *self.values(fit)[1:]])
+        pair = claims.tables.slot_anchor[slot] * len(boxes.w) + box
+        table = xp.take(pairs.reshape(-1, pairs.shape[-1]), pair, axis=0)
+        table[:, 0] = slot
+        return table
 
     @property
     def ignores_slots(self) -> bool:

@@ -2,34 +2,29 @@
 
 from collections.abc import Callable
 
-from yolo_encode.encoders.claims import HOME, IGNORE, Claims
+from yolo_encode.encoders.claims import HOME, IGNORE, Claims, listed_once
 from yolo_encode.encoders.settings import Encoding
 from yolo_encode.model.geometry import shapes_alike
 from yolo_encode.support.arrays import Array
 
 
-def every_anchor(claims: Claims, rules: Encoding) -> Array:
-    return claims.xp.reshape(claims.own_cell, (-1,))
-
-
 def best_anchor(claims: Claims, rules: Encoding) -> Array:
-    """YOLOv3's rule. `argmax` takes the lowest anchor on a tie."""
-    return claims.own_cell[claims.xp.argmax(claims.iou, axis=0), claims.numbers]
+    """YOLOv3's rule."""
+    return claims.best(claims.numbers)
 
 
 def best_at_each_stride(claims: Claims, rules: Encoding) -> Array:
     xp, claimed, first = claims.xp, [], 0
     for level in claims.grid.levels:
         best = first + xp.argmax(claims.iou[first : first + level.depth], axis=0)
-        claimed.append(claims.own_cell[best, claims.numbers])
+        claimed.append(claims.own_cell(best, claims.numbers))
         first += level.depth
     return xp.concat(claimed)
 
 
 def best_and_close_anchors(claims: Claims, rules: Encoding) -> Array:
     """YOLOv4's rule. Repeating the best anchor's claim changes nothing."""
-    close = claims.own_cell[claims.iou > rules.assign_iou]
-    return claims.xp.concat([best_anchor(claims, rules), close])
+    return claims.xp.concat([best_anchor(claims, rules), claims.above(rules.assign_iou)])
 
 
 def similar_anchors(claims: Claims, rules: Encoding) -> Array:
@@ -37,7 +32,7 @@ def similar_anchors(claims: Claims, rules: Encoding) -> Array:
     xp, levels, anchors = claims.xp, claims.tables.levels, claims.tables.anchors
     alike = shapes_alike(claims.boxes.w, claims.boxes.h, anchors.w[:, None], anchors.h[:, None])
     anchor, box = xp.nonzero(alike)
-    own, level = claims.own_cell[anchor, box], anchors.level[anchor]
+    own, level = claims.own_cell(anchor, box), anchors.level[anchor]
 
     def neighbour(centre: Array, cells: Array, slots_a_step: Array) -> Array:
         """Without a near neighbour the step is 0, and repeating a claim changes nothing."""
@@ -54,7 +49,6 @@ def similar_anchors(claims: Claims, rules: Encoding) -> Array:
 
 
 RULES: dict[str, Callable[[Claims, Encoding], Array]] = {
-    "all": every_anchor,
     "best": best_anchor,
     "each": best_at_each_stride,
     "iou": best_and_close_anchors,
@@ -62,36 +56,61 @@ RULES: dict[str, Callable[[Claims, Encoding], Array]] = {
 }
 
 
-def homes(claims: Claims) -> Array:
-    """A slot for each box wherever there is room, as if all pairs were taken by falling IoU.
-
-    Boxes and slots both rank their pairs by that one order, so there is only one stable matching,
-    and rounds of proposals find it without going through the pairs one by one.
-    """
-    xp = claims.xp
-    untried = xp.asarray(claims.iou, copy=True)
-    held, seeking = claims.numbers[:0], claims.numbers
-    while len(seeking):
-        anchor = xp.argmax(untried[:, seeking], axis=0)
-        left = untried[anchor, seeking] >= 0
-        anchor, seeking = anchor[left], seeking[left]
-        untried[anchor, seeking] = -1
-        held, beaten = claims.best_wins(xp.concat([held, claims.own_cell[anchor, seeking]]))
-        seeking = claims.box(beaten)
-    return claims.with_strength(held, HOME)
-
-
 def assign(claims: Claims, rules: Encoding) -> tuple[Array, Array]:
-    """The winning claim on each slot, in order, and every claim that the rule made."""
+    """The winning claim on each slot, in order, and a claim of every box that made any."""
     assert rules.assign
+    match = rules.collisions == "match"
+    if rules.assign == "all":
+        return every_anchor(claims, match), claims.cells[0]
     claimed = RULES[rules.assign](claims, rules)
-    if rules.collisions == "last":
+    if not match:
         entries = [claimed]
     elif rules.assign == "best":
-        entries = [homes(claims)]
+        entries = [homes(claims, claimed)]
     else:
-        entries = [homes(claims), claims.best_wins(claimed)[0]]
+        entries = [homes(claims, best_anchor(claims, rules)), claimed]
     if rules.ignore_iou is not None:
-        near_misses = claims.own_cell[claims.iou > rules.ignore_iou]
-        entries.append(claims.with_strength(near_misses, IGNORE))
-    return claims.last_wins(claims.xp.concat(entries)), claimed
+        entries.append(claims.with_strength(claims.above(rules.ignore_iou), IGNORE))
+    ordered, wins = claims.ranked(claims.xp.concat(entries), by_iou=match)
+    return ordered[wins], claimed
+
+
+def every_anchor(claims: Claims, match: bool) -> Array:
+    """The winners under `all`. It claims whole cells, so there are fewer claims to sort.
+
+    Each cell first goes to its last box. Few cells have several, and only those need matching.
+    """
+    xp = claims.xp
+    cells, wins = claims.ranked(claims.cells.ravel(), by_iou=False)
+    winners = claims.whole_cells(cells[wins])
+    beaten = xp.nonzero(~wins)[0]
+    if match and len(beaten):
+        shared = cells[listed_once(cells, beaten, beaten + 1)]
+        crowded = listed_once(claims.numbers, claims.box(shared))
+        entries = [homes(claims, claims.best(crowded)), claims.whole_cells(shared)]
+        ordered, wins = claims.ranked(xp.concat(entries), by_iou=True)
+        matched = ordered[wins]
+        # The weakest claim on a slot sorts just before the one that holds the slot now.
+        winners[xp.searchsorted(winners, claims.with_strength(matched, IGNORE))] = matched
+    return winners
+
+
+def homes(claims: Claims, best: Array) -> Array:
+    """A slot for each box wherever there is room, as if all pairs were taken by falling IoU.
+
+    Boxes and slots both rank their pairs by that one order, so there is only one stable matching.
+    Rounds of proposals find it: each box starts with its claim in `best`, and tries its next
+    anchor whenever it is beaten.
+    """
+    xp, proposals = claims.xp, best
+    untried = xp.asarray(claims.iou, copy=True)
+    while True:
+        ordered, wins = claims.ranked(proposals, by_iou=True)
+        beaten = ordered[~wins]
+        if not len(beaten):
+            return claims.with_strength(ordered, HOME)
+        seeking = claims.box(beaten)
+        untried[claims.anchor(beaten), seeking] = -1
+        anchor = xp.argmax(untried[:, seeking], axis=0)
+        left = untried[anchor, seeking] >= 0
+        proposals = xp.concat([ordered[wins], claims.own_cell(anchor, seeking)[left]])

@@ -12,11 +12,11 @@ from yolo_encode.encoders.settings import Encoding
 from yolo_encode.model.anchors import Anchor
 from yolo_encode.model.grid import Grid, Level
 from yolo_encode.model.views import Size
-from yolo_encode.support.arrays import Array
+from yolo_encode.support.arrays import Array, namespace
 
 
 class Fit(NamedTuple):
-    """float64 `[R]`: boxes, each beside the slot that it owns."""
+    """Boxes, each beside a slot: float64 arrays that broadcast."""
 
     tx: Array  # the centre, in cells from the corner of the slot's cell
     ty: Array
@@ -79,11 +79,20 @@ class GridEncoder(Grid, ABC):
 
     @abstractmethod
     def settle(self, claims: Claims) -> tuple[Array, Array]:
-        """The winning claim on each slot, in order, and every claim that was made."""
+        """The winning claim on each slot, in order, and a claim of every box that made any."""
 
     @abstractmethod
     def values(self, fit: Fit) -> tuple[Array, ...]:
         """The five values of each row."""
+
+    def table(self, claims: Claims, box: Array, slot: Array) -> Array:
+        """float32 `[R, 7]`: the rows of these boxes in these slots."""
+        boxes, slots = claims.boxes, claims.tables.slots
+        stride = slots.stride[slot]
+        tx = boxes.cx[box] / stride - slots.col[slot]
+        ty = boxes.cy[box] / stride - slots.row[slot]
+        fit = Fit(tx, ty, boxes.w[box], boxes.h[box], slots.w[slot], slots.h[slot])
+        return side_by_side(slot, [slot, boxes.label[box], *self.values(fit)])
 
     @property
     @abstractmethod
@@ -117,3 +126,12 @@ class GridEncoder(Grid, ABC):
     @abstractmethod
     def cell_offset(logits: Array) -> Array:
         """The tx or ty that torch logits stand for."""
+
+
+def side_by_side(like: Array, columns: list[Array]) -> Array:
+    """float32 `[..., columns]`, from columns that broadcast to the shape of `like`."""
+    xp = namespace(like)
+    table = xp.empty((*like.shape, len(columns)), dtype=xp.float32, device=like.device)
+    for index, column in enumerate(columns):
+        table[..., index] = column
+    return table

@@ -30,23 +30,17 @@ class Claims:
         if self._image_shift + images.bit_length() > 63:
             raise UsageError("This batch has too many images and boxes. Encode it in parts.")
         self.numbers = self.xp.arange(len(boxes.cx), device=self.device)
-
-    @cached_property
-    def centres(self) -> tuple[Array, Array]:
-        """float64 `[L, M]` x and y, in cells of each level."""
         stride = self.tables.levels.stride[:, None]
-        return self.boxes.cx / stride, self.boxes.cy / stride
+        self.centres = boxes.cx / stride, boxes.cy / stride  # float64 [L, M], in cells
+        self.cells = self._first_slots()
 
-    @cached_property
-    def own_cell(self) -> Array:
-        """`[A, M]`: each box's plain claim at its own cell, for every anchor."""
-        xp, levels, anchors = self.xp, self.tables.levels, self.tables.anchors
+    def _first_slots(self) -> Array:
+        """`[L, M]`: each box's plain claim on the first slot of its own cell, at each level."""
+        xp, levels = self.xp, self.tables.levels
         col, row = (xp.astype(centre, xp.int64) for centre in self.centres)  # never negative
         slot = (row * levels.cols[:, None] + col) * levels.depth[:, None] + levels.first[:, None]
-        who = (
-            (self.boxes.image << self._image_shift) | (PLAIN << self._strength_shift) | self.numbers
-        )
-        return self.moved(self.moved(who, slot)[anchors.level], anchors.rank[:, None])
+        image = self.boxes.image << self._image_shift
+        return self.moved(image | (PLAIN << self._strength_shift) | self.numbers, slot)
 
     @cached_property
     def iou(self) -> Array:
@@ -54,11 +48,33 @@ class Claims:
         anchors = self.tables.anchors
         return shape_iou(self.boxes.w, self.boxes.h, anchors.w[:, None], anchors.h[:, None])
 
+    def own_cell(self, anchor: Array, box: Array) -> Array:
+        """The plain claims of these boxes on these anchors, each at the box's own cell."""
+        anchors = self.tables.anchors
+        return self.moved(self.cells[anchors.level[anchor], box], anchors.rank[anchor])
+
+    def best(self, box: Array) -> Array:
+        """The claims of these boxes on their anchors of highest IoU, the lowest on a tie."""
+        return self.own_cell(self.xp.argmax(self.iou.T[box], axis=1), box)
+
+    def above(self, iou: float | None) -> Array:
+        """Every box's claims at its own cell on the anchors with more than this IoU."""
+        anchors = self.tables.anchors
+        return self.moved(self.cells[anchors.level], anchors.rank[:, None])[self.iou > iou]
+
     def moved(self, claims: Array, slots: Array) -> Array:
         return claims + slots * (1 << self._slot_shift)
 
-    def with_strength(self, plain: Array, strength: int) -> Array:
-        return plain + (strength - PLAIN) * (1 << self._strength_shift)
+    def whole_cells(self, cells: Array) -> Array:
+        """For each claim on a cell's first slot, one on every slot of that cell."""
+        xp = self.xp
+        depth = self.tables.levels.depth[self.tables.slot_level[self.slot(cells)]]
+        starts = depth.cumsum(0) - depth
+        repeated = xp.repeat(self.moved(cells, -starts), depth)
+        return self.moved(repeated, xp.arange(len(repeated), device=self.device))
+
+    def with_strength(self, claims: Array, strength: int) -> Array:
+        return (claims & ~(0b11 << self._strength_shift)) | (strength << self._strength_shift)
 
     def box(self, claims: Array) -> Array:
         return claims & ((1 << self._strength_shift) - 1)
@@ -69,32 +85,44 @@ class Claims:
     def slot(self, claims: Array) -> Array:
         return (claims & ((1 << self._image_shift) - 1)) >> self._slot_shift
 
+    def anchor(self, claims: Array) -> Array:
+        return self.tables.slot_anchor[self.slot(claims)]
+
     def offsets(self, ordered: Array) -> Array:
         """`[images + 1]`: where each image's claims start."""
         starts = self.xp.arange(self.images + 1, device=self.device) << self._image_shift
         return self.xp.searchsorted(ordered, starts)
 
-    def last_wins(self, claims: Array) -> Array:
-        """One claim for each slot, in order: the strongest, and of those the latest box's."""
-        ordered = self.xp.sort(claims, stable=False)
-        return ordered[self._last_on_slot(ordered)]
+    def ranked(self, claims: Array, by_iou: bool) -> tuple[Array, Array]:
+        """The claims in order of their slots, and which of them wins its slot.
 
-    def best_wins(self, claims: Array) -> tuple[Array, Array]:
-        """Winners and losers, when a slot goes to the highest IoU and then to the later box."""
-        xp, slots = self.xp, self.tables.slots
+        The strongest wins. Among equals it is the highest IoU if `by_iou`, and then the later box.
+        """
+        xp = self.xp
         ordered = xp.sort(claims, stable=False)
-        wins = self._last_on_slot(ordered)
-        # Few slots are contested, so only their claims go through the slow, stable sorts.
-        contested = xp.nonzero(~(wins & xp.roll(wins, 1)))[0]
-        rivals = ordered[contested]
-        box, slot = self.box(rivals), self.slot(rivals)
-        iou = shape_iou(self.boxes.w[box], self.boxes.h[box], slots.w[slot], slots.h[slot])
-        rivals = rivals[xp.argsort(iou, stable=True)]
-        ordered[contested] = rivals[xp.argsort(rivals >> self._slot_shift, stable=True)]
-        return ordered[wins], ordered[~wins]
-
-    def _last_on_slot(self, ordered: Array) -> Array:
         place = ordered >> self._slot_shift
-        last = self.xp.ones_like(place, dtype=self.xp.bool)
-        last[:-1] = place[1:] != place[:-1]
-        return last
+        wins = xp.ones_like(place, dtype=xp.bool)
+        wins[:-1] = place[1:] != place[:-1]
+        if by_iou:
+            self._put_best_last(ordered)
+        return ordered, wins
+
+    def _put_best_last(self, ordered: Array) -> None:
+        """Few claims have an equal on their slot, so only those go through the slow sorts."""
+        xp, rank = self.xp, ordered >> self._strength_shift
+        tied = xp.nonzero(rank[1:] == rank[:-1])[0]
+        if len(tied):
+            places = listed_once(rank, tied, tied + 1)
+            rivals = ordered[places]
+            iou = self.iou[self.anchor(rivals), self.box(rivals)]
+            rivals = rivals[xp.argsort(iou, stable=True)]
+            ordered[places] = rivals[xp.argsort(rivals >> self._strength_shift, stable=True)]
+
+
+def listed_once(array: Array, *indices: Array) -> Array:
+    """The indices into `array` that any of these lists has, in order."""
+    xp = namespace(array)
+    listed = xp.zeros_like(array, dtype=xp.bool)
+    for some in indices:
+        listed[some] = True
+    return xp.nonzero(listed)[0]

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain, compress
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from yolo_encode.encoders.anchor import AnchorEncoder
-from yolo_encode.encoders.base import Fit, GridEncoder
+from yolo_encode.encoders.base import GridEncoder
 from yolo_encode.encoders.claims import IGNORE, Claims
-from yolo_encode.encoders.rows import IGNORED, ROW_WIDTH, Rows
+from yolo_encode.encoders.rows import IGNORED, Rows
 from yolo_encode.encoders.settings import Encoding
 from yolo_encode.encoders.v1 import V1Encoder
 from yolo_encode.formats.values import look_normalised
@@ -72,10 +73,10 @@ class Encoder:
             labels: For each image, `[n]` whole numbers from 0 up to the number of classes.
             size: The input's size, as `416`, `"640x384"` or `(640, 384)`. By default the first.
         """
-        grid, counts = self.grid(size), [len(part) for part in boxes]
-        if counts != [len(part) for part in labels]:
+        grid, counts = self.grid(size), _lengths(boxes)
+        if counts != _lengths(labels):
             raise UsageError("Give each image one label for each of its boxes.")
-        xyxy, label = _joined(boxes, (0, 4)), _joined(labels, (0,))
+        xyxy, label = _joined(boxes, counts, (0, 4)), _joined(labels, counts, (0,))
         device = device_of(xyxy)
         # NumPy is several times faster than torch's CPU here, and not all devices have float64.
         gpu = device if device is not None and device.type == "cuda" else None
@@ -98,11 +99,8 @@ def encode(grid: GridEncoder, boxes: Boxes, images: int) -> tuple[Rows, Array]:
     claims = Claims(grid, boxes.take(usable), images)
     winners, claimed = grid.settle(claims)
 
-    box, slot = claims.box(winners), claims.slot(winners)
-    table = xp.empty((len(winners), ROW_WIDTH), dtype=xp.float32, device=claims.device)
-    columns = (slot, claims.boxes.label[box], *grid.values(_fit(claims, box, slot)))
-    for index, column in enumerate(columns):
-        table[:, index] = column
+    box = claims.box(winners)
+    table = grid.table(claims, box, claims.slot(winners))
     if grid.ignores_slots:
         ignored = claims.strength(winners) == IGNORE
         table[ignored, 1:3], table[ignored, 3:] = IGNORED, 0
@@ -117,18 +115,15 @@ def encode(grid: GridEncoder, boxes: Boxes, images: int) -> tuple[Rows, Array]:
     return Rows(grid, table, claims.offsets(winners)), fate
 
 
-def _fit(claims: Claims, box: Array, slot: Array) -> Fit:
-    boxes, slots = claims.boxes, claims.tables.slots
-    stride = slots.stride[slot]
-    tx = boxes.cx[box] / stride - slots.col[slot]
-    ty = boxes.cy[box] / stride - slots.row[slot]
-    return Fit(tx, ty, boxes.w[box], boxes.h[box], slots.w[slot], slots.h[slot])
+def _lengths(parts: Sequence[Array] | Array) -> list[int]:
+    # A tensor's shape is three times as quick as its `len`, which shows in a batch of 32.
+    return [part.shape[0] if hasattr(part, "shape") else len(part) for part in parts]
 
 
-def _joined(parts: Sequence[Array] | Array, empty: tuple[int, ...]) -> Array:
+def _joined(parts: Sequence[Array] | Array, counts: list[int], empty: tuple[int, ...]) -> Array:
     """One array from each image's own. An empty part may have any shape."""
-    filled = [part for part in parts if len(part)]
-    first = filled[0] if filled else parts[0] if len(parts) else parts
+    filled = list(compress(parts, counts))
+    first = next(chain(filled, parts), parts)
     xp = namespace(first) if hasattr(first, "device") else np
     if not filled:
         return xp.zeros(empty, device=getattr(first, "device", None))

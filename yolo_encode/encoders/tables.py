@@ -66,6 +66,15 @@ class Tables:
         return on_device(np.repeat(np.arange(len(counts)), counts), self._device)
 
     @cached_property
+    def slot_anchor(self) -> Array:
+        """Each slot's anchor, as `anchors` numbers them."""
+        parts, first = [], 0
+        for level in self._grid.levels:
+            parts.append(first + np.arange(level.slots) % level.depth)
+            first += level.depth
+        return on_device(np.concat(parts), self._device)
+
+    @cached_property
     def slots(self) -> Slots:
         parts = []
         for level, shapes in zip(self._grid.levels, self._shapes, strict=True):

@@ -43,8 +43,9 @@ class V1Encoder(GridEncoder):
         return namespace(table).concat([self.conf(table), table[:, 1:]], axis=1)
 
     def settle(self, claims: Claims) -> tuple[Array, Array]:
-        claimed = claims.own_cell[0]
-        return claims.last_wins(claimed), claimed
+        claimed = claims.cells[0]
+        ordered, wins = claims.ranked(claimed, by_iou=False)
+        return ordered[wins], claimed
 
     def values(self, fit: Fit) -> tuple[Array, ...]:
         xp = namespace(fit.w)
