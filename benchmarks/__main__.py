@@ -17,7 +17,14 @@ def main(names: tuple[str, ...], folder: Path) -> None:
     from benchmarks import building, gpu, reading, scale, workspace
 
     parts = [
-        *(building.coco, building.voc, building.rules, building.commands, building.shapes),
+        *(
+            building.coco,
+            building.native,
+            building.voc,
+            building.rules,
+            building.commands,
+            building.shapes,
+        ),
         *(reading.reading, reading.loader, scale.scale, gpu.gpu),
     ]
     by_name = {part.__name__: part for part in parts}

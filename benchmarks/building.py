@@ -6,8 +6,21 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import baselines, data
-from benchmarks.measuring import OURS, faster, memory, peak_bytes, process_seconds, python, within
+from benchmarks.measuring import (
+    OURS,
+    faster,
+    memory,
+    on_cores,
+    peak_bytes,
+    process_seconds,
+    python,
+    serial_share,
+    share,
+    side_by_side,
+    within,
+)
 from benchmarks.workspace import TWENTY_VIEWS, Workspace
+from yolo_encode.support.cores import cores
 
 LOAD = "pycocotools only loading it"
 ONE_BUILD = "the COCO build"
@@ -19,9 +32,6 @@ def coco(space: Workspace) -> None:
     sliced = baselines.tensorstore_seconds(space.cache, space.folder / "tensorstore", 1000)
     beside = "per-box loop and tensorstore, scaled from 1,000 images"
     faster("COCO build", space.build, beside, sliced * len(space.cache) / 1000, 100)
-    code = "import sys; from ultrafast_pycocotools import COCO; COCO(sys.argv[1])"
-    ultrafast = process_seconds(python(code, space.coco))
-    faster("COCO build", space.build, "ultrafast-pycocotools only loading it", ultrafast)
 
     def with_change(key: bytes, value: bytes, path: Path) -> None:
         before, _, after = space.coco.read_bytes().rpartition(key)
@@ -41,16 +51,43 @@ def coco(space: Workspace) -> None:
     faster("Up-to-date run", hit, LOAD, space.pycocotools, 30)
 
 
+def native(space: Workspace) -> None:
+    """Beside a native reader, and how well the cores are used."""
+    build = space.command(space.coco)
+    load = python(
+        "import sys; from ultrafast_pycocotools import COCO; COCO(sys.argv[1])", space.coco
+    )
+    ours, theirs = side_by_side([on_cores(2, build), on_cores(2, load)], space.scratch)
+    within("COCO build on two cores", ours, "ultrafast-pycocotools only loading it", theirs, 1.25)
+    share("COCO build, CPU time that is not parallel", serial_share(build, space.scratch), 0.18)
+    most = min(cores(), 8)
+    many, one = side_by_side([on_cores(most, build), on_cores(1, build)], space.scratch, runs=3)
+    faster(f"COCO build on {most} cores", many, "on one", one, 3.5 if most == 8 else None)
+
+
 def voc(space: Workspace) -> None:
     root = space.made("voc", data.write_voc)
-    ours = space.build_seconds(root, runs=7)
-    code = "import sys, globox; globox.AnnotationSet.from_pascal_voc(sys.argv[1])"
-    globox = process_seconds(python(code, root / "Annotations"))
-    faster("VOC build", ours, "globox only parsing it", globox, 2.5)
-    panlabel = shutil.which("panlabel", path=Path(sys.executable).parent)
-    convert = (panlabel, "convert", "-f", "voc", "-t", "coco", "--allow-lossy", "-i", root)
-    converted = process_seconds((*convert, "-o", space.folder / "panlabel.json"))
-    faster("VOC build", ours, "panlabel converting it to COCO", converted)
+    globox = python(
+        "import sys, globox; globox.AnnotationSet.from_pascal_voc(sys.argv[1])",
+        root / "Annotations",
+    )
+    program = shutil.which("panlabel", path=Path(sys.executable).parent)
+    panlabel = (
+        program,
+        "convert",
+        "-f",
+        "voc",
+        "-t",
+        "coco",
+        "--allow-lossy",
+        "-i",
+        root,
+        "-o",
+        space.folder / "panlabel.json",
+    )
+    ours, parsed, converted = side_by_side([space.command(root), globox, panlabel], space.scratch)
+    faster("VOC build", ours, "globox only parsing it", parsed, 2.5)
+    within("VOC build", ours, "panlabel converting it to COCO", converted, 2)
 
 
 def rules(space: Workspace) -> None:
@@ -59,10 +96,11 @@ def rules(space: Workspace) -> None:
         "--assign best",
         "--assign best --ignore-iou 0.5",
         "--assign ratio",
-        *(f"--assign {rule} --collisions match" for rule in ("all", "best", "ratio")),
+        "--assign each --ignore-iou 0.5",
+        "--assign iou",
+        "--collisions last",
     ]:
-        seconds = space.build_seconds(space.coco, *options.split())
-        within(f"`{options}`", seconds, ONE_BUILD, space.build, 1.5)
+        space.beside_a_build(f"`{options}`", space.command(space.coco, *options.split()), 1.5)
     twenty = space.build_seconds(space.coco, *TWENTY_VIEWS, runs=3)
     within("Each further view, of 20", (twenty - space.build) / 19, ONE_BUILD, space.build, 0.5)
     for views, flags in [(2, ("--flip",)), (20, TWENTY_VIEWS)]:
@@ -90,10 +128,7 @@ def shapes(space: Workspace) -> None:
     for name, source, options in [
         ("50 images", tiny, ()),
         ("700 boxes an image", crowded, ()),
-        ("700 boxes an image, `match`", crowded, ("--collisions", "match")),
         ("1,230 classes", lvis, ()),
         ("1280 px", space.coco, ("--size", 1280)),
     ]:
-        within(
-            f"Build, {name}", space.build_seconds(source, *options, runs=3), ONE_BUILD, space.build
-        )
+        space.beside_a_build(f"Build, {name}", space.command(source, *options))

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from benchmarks.measuring import call_seconds, faster, row
+from benchmarks import data
+from benchmarks.measuring import call_seconds, faster, on_cores, row, side_by_side, within
 from benchmarks.workspace import TWENTY_VIEWS, Workspace
 from yolo_encode.encoders.encoder import encode
 from yolo_encode.model.geometry import to_input
@@ -28,7 +29,8 @@ def _synchronised(call: Callable[[Any], object]) -> Callable[[Any], None]:
 
 def _encoding_seconds(space: Workspace, device: Device) -> float:
     """All boxes to rows, in a build's batches, with input and output in the device's memory."""
-    cache, gpu = space.cache, device.wait()
+    device.choose(pairs=0)
+    cache, gpu = space.cache, "cuda" if device.on_gpu else None
     view, encoder = cache.view(), cache.encoder
     spans = Job.of(cache.boxes, encoder.classes, cache.settings, device).spans(view)
     parts = [cache.boxes.of_images(np.arange(*span)) for span in spans]
@@ -49,7 +51,6 @@ def gpu(space: Workspace) -> None:
         row("GPU", "none on this machine")
         return
     cpu, card = f"the CPU, {cores()} cores", Device("cuda")
-    card.start()
     seconds = [_encoding_seconds(space, device) for device in (card, Device("cpu"))]
     faster(f"Encoding COCO, {torch.cuda.get_device_name()}", seconds[0], cpu, seconds[1], 10)
 
@@ -63,11 +64,26 @@ def gpu(space: Workspace) -> None:
         '`rows.to("cuda").dense()`, batch of 32', made, "copying a pinned dense batch", copied, 10
     )
 
-    for name, options in [
-        ("1 view", ()),
-        ("20 views", TWENTY_VIEWS),
-        ("20 views, `match`", (*TWENTY_VIEWS, "--collisions", "match")),
-        ("20 views, `--no-dense`", (*TWENTY_VIEWS, "--no-dense")),
+    _builds(space)
+
+
+def _builds(space: Workspace) -> None:
+    """Whole processes. The long ones run once, which keeps this part to a few minutes."""
+    tiny = space.made("tiny.json", partial(data.write_coco, images=50, boxes=400))
+    for name, source, options, count, runs, target in [
+        ("50 images", tiny, (), cores(), 3, None),
+        ("COCO", space.coco, (), cores(), 1, None),
+        ("20 views of COCO", space.coco, TWENTY_VIEWS, 2, 1, 1.5),
+        ("20 views of COCO", space.coco, TWENTY_VIEWS, 4, 1, 1.2),
+        ("20 views of COCO", space.coco, TWENTY_VIEWS, 16, 1, None),
     ]:
-        timed = partial(space.build_seconds, space.coco, *options, runs=3)
-        faster(f"GPU build, {name}", timed("--device", "cuda"), cpu, timed())
+        if count > cores():
+            continue
+        commands = [
+            on_cores(count, space.command(source, *options, "--device", device))
+            for device in ("cuda", "cpu", "auto")
+        ]
+        on_gpu, on_cpu, auto = side_by_side(commands, space.scratch, runs)
+        work = f"{name} on {count} cores"
+        faster(f"{work}, `--device cuda`", on_gpu, "`cpu`", on_cpu, target)
+        within(f"{work}, `--device auto`", auto, "the faster of those", min(on_gpu, on_cpu), 1.1)

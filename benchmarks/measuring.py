@@ -28,13 +28,50 @@ def _prepared(command: Command, fresh: Path | None) -> list[str]:
     return [str(word) for word in command]
 
 
+def _once(command: Command, fresh: Path | None) -> float:
+    words, started = _prepared(command, fresh), time.perf_counter()
+    subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - started
+
+
+def side_by_side(
+    commands: Sequence[Command], fresh: Path | None = None, runs: int = 5
+) -> list[float]:
+    """The median times of whole processes. `fresh` is deleted before each run.
+
+    They take turns, so that a machine whose speed drifts treats them alike.
+    """
+    rounds = [[_once(command, fresh) for command in commands] for _ in range(runs)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
 def process_seconds(command: Command, fresh: Path | None = None, runs: int = 5) -> float:
-    """The median time of a whole process. `fresh` is deleted before each run."""
+    return side_by_side([command], fresh, runs)[0]
+
+
+def on_cores(count: int, command: Command) -> Command:
+    allowed = sorted(os.sched_getaffinity(0))[:count]
+    return ("taskset", "--cpu-list", ",".join(map(str, allowed)), *command)
+
+
+def serial_share(command: Command, fresh: Path, runs: int = 5) -> float:
+    """The share s of a process's CPU time that is not spread over two cores.
+
+    By Amdahl's law, wall time = CPU time * (s + (1 - s) / 2). Any waiting counts as serial.
+    """
 
     def once() -> float:
-        words, started = _prepared(command, fresh), time.perf_counter()
-        subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
-        return time.perf_counter() - started
+        _prepared(command, fresh)
+        before = os.times()
+        wall = _once(on_cores(2, command), None)
+        after = os.times()
+        cpu = (
+            after.children_user
+            + after.children_system
+            - before.children_user
+            - before.children_system
+        )
+        return 2 * wall / cpu - 1
 
     return statistics.median(once() for _ in range(runs))
 
@@ -82,18 +119,27 @@ def _goal(words: str, met: bool) -> str:
 
 def faster(work: str, ours: float, beside: str, theirs: float, target: float | None = None) -> None:
     goal = _goal(f"{target:g}x", theirs / ours >= target) if target else ""
-    row(
-        work,
-        duration(ours),
-        f"{beside}: {duration(theirs)}",
-        f"{_digits(theirs / ours)}x faster",
-        goal,
+    ratio = (
+        f"{_digits(theirs / ours)}x faster"
+        if theirs >= ours
+        else f"{_digits(ours / theirs)}x slower"
     )
+    row(work, duration(ours), f"{beside}: {duration(theirs)}", ratio, goal)
 
 
 def within(work: str, ours: float, beside: str, base: float, target: float | None = None) -> None:
     goal = _goal(f"at most {target:g}x", ours / base <= target) if target else ""
-    row(work, duration(ours), beside, f"{_digits(ours / base)}x the time", goal)
+    row(
+        work,
+        duration(ours),
+        f"{beside}: {duration(base)}",
+        f"{_digits(ours / base)}x the time",
+        goal,
+    )
+
+
+def share(work: str, part: float, target: float) -> None:
+    row(work, f"{part:.0%}", "", "", _goal(f"at most {target:.0%}", part <= target))
 
 
 def memory(work: str, size: int, target: float | None = None) -> None:

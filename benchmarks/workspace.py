@@ -8,7 +8,15 @@ import numpy as np
 
 import yolo_encode
 from benchmarks import baselines, data
-from benchmarks.measuring import OURS, Command, call_seconds, process_seconds, python
+from benchmarks.measuring import (
+    OURS,
+    Command,
+    call_seconds,
+    process_seconds,
+    python,
+    side_by_side,
+    within,
+)
 
 BATCH = 32
 TWENTY_VIEWS = ("--size", "320:608:32", "--flip")
@@ -34,6 +42,10 @@ class Workspace:
 
     def build_seconds(self, source: Path, *options: object, runs: int = 5) -> float:
         return process_seconds(self.command(source, *options), self.scratch, runs)
+
+    def beside_a_build(self, work: str, command: Command, target: float | None = None) -> None:
+        own, build = side_by_side([command, self.command(self.coco)], self.scratch, runs=3)
+        within(work, own, "the COCO build", build, target)
 
     @cached_property
     def coco(self) -> Path:

@@ -95,7 +95,7 @@ def dense_chunks(rows: Rows) -> Chunks:
     return Chunks(data, edges)
 
 
-def shard_index(sizes: list[int], capacity: int) -> bytes:
+def shard_index(sizes: NDArray[np.int64], capacity: int) -> bytes:
     """The end of a shard whose chunks have these sizes. All ones mark a place without a chunk."""
     index = np.full((capacity, 2), 2**64 - 1, "<u8")
     index[: len(sizes)] = np.column_stack([np.cumsum(sizes) - sizes, sizes])

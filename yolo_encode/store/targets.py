@@ -84,23 +84,23 @@ class Shards:
         self._name = f"targets/{view}/stride{level.stride}"
         self._document = metadata.dense(images, level.stride, grid.axes(level), grid.channels)
         self._capacity = schema.shard_capacity(images)
-        self._sizes: list[int] = []
+        self._sizes = np.empty(0, np.int64)  # of the open shard's chunks
         writer.written.arrays[self._name] = self._document
 
     def append(self, chunks: Chunks, level: int, images: int) -> None:
         edges = chunks.edges[level * images :][: images + 1]
         while len(edges) > 1:
-            if not self._sizes:
+            if not len(self._sizes):
                 shard = self._done // self._capacity
                 self._file = self._writer.open(
                     metadata.shard_name(self._name, self._document, shard)
                 )
             fitting = edges[: self._capacity - len(self._sizes) + 1]
             self._file.write(chunks.data[fitting[0] : fitting[-1]])
-            self._sizes += np.diff(fitting).tolist()
+            self._sizes = np.append(self._sizes, np.diff(fitting))
             self._done += len(fitting) - 1
             edges = edges[len(fitting) - 1 :]
             if len(self._sizes) == self._capacity or self._done == self._images:
                 self._file.write(shard_index(self._sizes, self._capacity))
                 self._file.close()
-                self._sizes = []
+                self._sizes = self._sizes[:0]

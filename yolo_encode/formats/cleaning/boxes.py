@@ -47,13 +47,14 @@ def clean_boxes(
     refuse_normalised(path, source.numbers)
     checker = _Checker(source, images, labels)
     blocks = list(in_threads(checker.check, checker.blocks()))
-    found = sorted(fault for block in blocks for fault in block)
+    found = [fault for block in blocks for fault in block]
+    found.sort(key=lambda fault: (fault.kind == "clipped", fault.box))
 
     valid, label, image = checker.valid, checker.label, checker.image
     unlisted: Counter[str] = Counter()
-    names = source.name[checker.order[valid & (label < 0)]]
-    for place, boxes in zip(*np.unique(names, return_counts=True), strict=True):
-        unlisted[source.names[place]] += int(boxes)
+    by_name = np.bincount(source.name[checker.order[valid & (label < 0)]])
+    for place in np.flatnonzero(by_name):
+        unlisted[source.names[place]] += int(by_name[place])
     stored = valid & (label >= 0)
     columns = [image, checker.xyxy, label, checker.kind]
     if not stored.all():
@@ -95,7 +96,7 @@ class _Checker:
 
     def blocks(self) -> list[slice]:
         """Runs of whole images, as a box can only repeat one of its own image."""
-        starts = np.unique(self.image.searchsorted(self.image[::_BLOCK])).tolist()
+        starts = sorted(set(self.image.searchsorted(self.image[::_BLOCK]).tolist()))
         return [slice(*ends) for ends in pairwise([*starts, len(self.image)])]
 
     def is_skipped(self, box: int) -> bool:
