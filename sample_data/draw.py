@@ -1,4 +1,4 @@
-"""Draw the sample pictures and write their labels, as VOC and as COCO.
+"""Draw the sample pictures and write their labels, as VOC, as COCO and as YOLO text.
 
 Run `python sample_data/draw.py`. The labels are the coordinates that the shapes were drawn at.
 """
@@ -101,10 +101,25 @@ def voc_xml(file_name: str, size: tuple[int, int], things: list[Thing]) -> bytes
     return etree.tostring(E.annotation(*header, *objects), pretty_print=True)
 
 
+def yolo_text(width: int, height: int, things: list[Thing]) -> str:
+    """YOLO text cannot mark a box as difficult or a crowd, so it leaves those out.
+
+    The fractions are not rounded, which would move a centre that lies on a cell's edge.
+    """
+    return "".join(
+        f"{CLASSES.index(t.name)} {(t.x + t.w / 2) / width} {(t.y + t.h / 2) / height} "
+        f"{t.w / width} {t.h / height}\n"
+        for t in things
+        if not (t.difficult or t.crowd)
+    )
+
+
 def main(root: Path) -> None:
     rng = random.Random(7)
-    for folder in ("images", "voc/Annotations", "voc/ImageSets/Main", "coco"):
+    for folder in ("images", "voc/Annotations", "voc/ImageSets/Main", "coco", "labels", "yolo"):
         (root / folder).mkdir(parents=True, exist_ok=True)
+    described = [f"{split}: {split}.txt" for split in SPLITS] + [f"names: [{', '.join(CLASSES)}]"]
+    (root / "yolo/data.yaml").write_text("\n".join(described) + "\n")
     for split, numbers in SPLITS.items():
         images: list[dict[str, object]] = []
         annotations: list[dict[str, object]] = []
@@ -114,6 +129,7 @@ def main(root: Path) -> None:
             picture(things, rng, width, height).save(root / f"images/{name}.png", optimize=True)
             xml = voc_xml(f"{name}.png", (width, height), things)
             (root / f"voc/Annotations/{name}.xml").write_bytes(xml)
+            (root / f"labels/{name}.txt").write_text(yolo_text(width, height, things))
             images.append(
                 {"id": number, "file_name": f"{name}.png", "width": width, "height": height}
             )
@@ -131,6 +147,9 @@ def main(root: Path) -> None:
             ]
         listed = "".join(f"scene{number:02}\n" for number in numbers)
         (root / f"voc/ImageSets/Main/{split}.txt").write_text(listed)
+        # In a list, `./` is the list's own folder.
+        listed = "".join(f"./../images/scene{number:02}.png\n" for number in numbers)
+        (root / f"yolo/{split}.txt").write_text(listed)
         categories = [{"id": label, "name": name} for label, name in enumerate(CLASSES, 1)]
         document = {"images": images, "annotations": annotations, "categories": categories}
         (root / f"coco/{split}.json").write_text(json.dumps(document) + "\n")

@@ -233,3 +233,34 @@ def test_entities_cannot_fill_the_memory(tmp_path):
     )
     with pytest.raises(InputError, match="amplification"):
         read_voc(tmp_path)
+
+
+def turned(degrees, box=(61, 36, 140, 45)):
+    attributes = {"occluded": "False", "rotation": degrees}
+    own = [
+        f"<attribute><name>{k}</name><value>{v}</value></attribute>" for k, v in attributes.items()
+    ]
+    return voc_object(box=box, more=f"<attributes>{''.join(own)}</attributes>")
+
+
+@pytest.mark.parametrize(
+    ("marked", "pixels", "box"),
+    [
+        (turned("0.0"), "voc", [60, 35, 140, 45]),
+        (turned("left"), "voc", [60, 35, 140, 45]),
+        (turned("90.0"), "voc", [95, 0, 105, 80]),
+        (turned(-270), "exact", [96, 1, 105, 80]),
+        (turned(90), "darknet", [95, 0, 104, 79]),
+        (turned(45, (91, 31, 110, 50)), "voc", [85.858, 25.858, 114.142, 54.142]),
+        (turned(90, (80.5, 30, 120.5, 50)), "voc", [90.5, 20, 110.5, 60]),
+    ],
+)
+def test_cvat_rotation(tmp_path, marked, pixels, box):
+    data = read_one(tmp_path, marked, pixels=pixels)
+    assert data.xyxy[0].tolist() == pytest.approx(box, abs=1e-3)
+
+
+def test_a_fractional_box_is_continuous_already(tmp_path):
+    objects = voc_object(box=(10, 20, 50.5, 60)), voc_object()
+    assert read_one(tmp_path, *objects).xyxy.tolist() == [[10, 20, 50.5, 60], BOX]
+    assert read_one(tmp_path, *objects, pixels="darknet").xyxy[0].tolist() == [9, 19, 49.5, 59]

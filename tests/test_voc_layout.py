@@ -152,3 +152,65 @@ def test_not_a_voc_source(tmp_path, out, file, source, cause):
     if file:
         write(tmp_path / file, "")
     assert cause in refusal("voc", tmp_path / source, "-o", out)
+
+
+@pytest.mark.parametrize(
+    "name", ["testing", "test2017", "test_set", "VOCtest_06-Nov-2007", "TestSet", "images-test"]
+)
+def test_other_names_of_test_images(tmp_path, name):
+    voc_folder(tmp_path / "folders", "day/a", f"{name}/b")
+    root(tmp_path / "lists", "a", "b", train="a", **{name: "b"})
+    for source in ("folders", "lists", "lists/Annotations"):
+        with pytest.raises(InputError, match=f"{name}.*test images must not slip"):
+            read_voc(tmp_path / source)
+
+
+def test_several_splits_are_taken_with_a_word(tmp_path):
+    assert read_voc(voc_folder(tmp_path, "latest/a", "contest/b", "testis/c")).findings == []
+    voc_folder(tmp_path, "train/d", "val/e")
+    (finding,) = read_voc(tmp_path).findings
+    assert (finding.kind, "train, val" in finding.text) == ("splits", True)
+    assert read_voc(tmp_path, split="all").findings == []
+
+
+def test_the_class_train_is_not_the_split(tmp_path):
+    voc_folder(tmp_path, "train/train/a", "train/cat/b", "valid/train/c", "test2017/train/d")
+    assert read_voc(tmp_path, split="train").ids == ["b", "a"]
+    assert (
+        read_voc(tmp_path, split="val").ids == read_voc(tmp_path, split="valid/train").ids == ["c"]
+    )
+    voc_folder(tmp_path, "test2017/cat/e")
+    with pytest.raises(InputError, match="test images must not slip"):
+        read_voc(tmp_path, split="cat")
+
+
+@pytest.mark.parametrize(
+    ("source", "file", "line", "found"),
+    [
+        ("", "test/003", "train/003.jpg", False),
+        ("test", "003", "train/003.jpg", False),
+        ("", "labels/cam2/003", "/data/images/cam1/003.jpg", False),
+        ("", "test/cat/003", "train/cat/003.jpg", False),
+        ("", "train/xml/003", "/data/train/JPEGImages/003.jpg", True),
+        ("", "valid_labels/003", "images/val/003.jpg", True),
+        ("", "a/b/003", "b/003", True),
+        ("", "003", "train/003.jpg", True),
+    ],
+)
+def test_a_line_never_takes_a_contradicting_folder(tmp_path, source, file, line, found):
+    folder, listed = voc_folder(tmp_path / source, file), write(tmp_path / "list", line)
+    if found:
+        assert read_voc(folder, split=listed).label_files == [f"{file}.xml"]
+    else:
+        with pytest.raises(InputError, match="has no XML file"):
+            read_voc(folder, split=listed)
+
+
+def test_an_xml_that_two_sources_hold_is_read_once(tmp_path):
+    voc_folder(tmp_path / "all", "day/a", "night/b")
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/c.xml").symlink_to(tmp_path / "all/night/b.xml")
+    sources = [tmp_path / name for name in ("all/day", "all", "links")]
+    for split in (None, write(tmp_path / "list", "a\nb")):
+        data = read_voc(sources, split=split)
+        assert (data.ids, data.sources.tolist()) == (["a", "b"], [0, 1])

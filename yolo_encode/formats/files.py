@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from heapq import heappop, heappush
 from pathlib import Path
@@ -27,7 +27,9 @@ def listing(folder: Path) -> tuple[list[str], list[str]]:
     return folders, files
 
 
-def walk(top: Path) -> Iterator[tuple[str, list[str], list[str]]]:
+def walk(
+    top: Path, listed: Callable[[Path], tuple[list[str], list[str]]] = listing
+) -> Iterator[tuple[str, list[str], list[str]]]:
     """Each folder's prefix inside `top`, and its listing. Remove a folder to pass over it.
 
     A folder comes once, by its plainest path, however many links lead to it.
@@ -38,7 +40,7 @@ def walk(top: Path) -> Iterator[tuple[str, list[str], list[str]]]:
         if (real := (folder := top / prefix).resolve()) in seen:
             continue
         seen.add(real)
-        folders, files = listing(folder)
+        folders, files = listed(folder)
         yield prefix, folders, files
         for name in folders:
             heappush(todo, (links + (folder / name).is_symlink(), f"{prefix}{name}/"))

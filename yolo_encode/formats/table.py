@@ -6,11 +6,12 @@ from yolo_encode.formats.coco import COCO
 from yolo_encode.formats.format import Format
 from yolo_encode.formats.memory import memory_format
 from yolo_encode.formats.voc import VOC
+from yolo_encode.formats.yolo import YOLO
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.paths import Paths, StrPath
 from yolo_encode.support.text import quote, some
 
-FORMATS = {own.name: own for own in (VOC, COCO)}
+FORMATS = {own.name: own for own in (VOC, COCO, YOLO)}
 
 
 def format_named(name: str) -> Format:

@@ -23,6 +23,11 @@ class HeldSource:
         own_ids = whole.category_ids[number]
         if len(own_ids) != len(data.classes):  # the caller replaced the classes
             own_ids = [None] * len(data.classes)
+
+        def name_box(box: int) -> str:
+            name = data.file_names[image[box]] or "its image"
+            return f"box {box - data.offsets[image[box]] + 1} of {name}"
+
         self._parsed = parsed = Parsed(
             ids=[*map(storable, data.ids)],
             file_names=[*map(storable, data.file_names)],
@@ -35,9 +40,7 @@ class HeldSource:
             kind=data.kinds.astype(np.uint8),
             names=list(data.classes),
             category_ids=own_ids,
-            name_box=lambda box: (
-                f"box {box - data.offsets[image[box]] + 1} of {data.file_names[image[box]] or 'its image'}"
-            ),
+            name_box=name_box,
         )
         arrays = (parsed.sizes, parsed.numbers, parsed.image, parsed.name, parsed.kind)
         self.digest = digest_of(

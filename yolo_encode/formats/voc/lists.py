@@ -77,9 +77,9 @@ class FileIndex:
 
 
 def _last_role(folders: list[str]) -> str | None:
-    """The split of the innermost telling folder."""
-    own = role("".join(telling(folders)[-1:]))
-    return own if own in _HELD_APART else None
+    """The split of the innermost telling folder, if its name is only that, as `val2017` is."""
+    name = "".join(telling(folders)[-1:]).rstrip("0123456789 ").removesuffix(" set")
+    return role(name) if name.isalpha() and role(name) in _HELD_APART else None
 
 
 def _fold(name: str) -> str:
