@@ -3,6 +3,7 @@ from .encoders.layouts import Layout as Layout
 from .encoders.rows import Rows as Rows
 from .formats.coco import read_coco as read_coco
 from .formats.voc import read_voc as read_voc
+from .formats.yolo import read_yolo as read_yolo
 from .model.annotations import Annotations as Annotations
 from .model.annotations import BoxColumns as BoxColumns
 from .model.fates import Fate as Fate
