@@ -2,6 +2,7 @@
 
 import statistics
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ import yolo_encode
 from benchmarks import baselines, data
 from benchmarks.measuring import call_seconds, faster, python, within
 from benchmarks.workspace import BATCH, Workspace
+from yolo_encode.images.decoding import upright_pixels
+from yolo_encode.images.resizing import placed
 
 LOOP = "per-box loop and `torch.stack`"
 _FIRST_BATCH = """
@@ -26,15 +29,16 @@ print(time.perf_counter() - started)
 _EPOCH_IMAGES = 1024
 
 
+def _read(tensors: Iterable[torch.Tensor]) -> float:
+    return sum(tensor.sum().item() for tensor in tensors)
+
+
 def reading(space: Workspace) -> None:
     cache = space.cache
-    faster(
-        "`cache.dense`, batch of 32",
-        call_seconds(cache.dense, space.batches(200)),
-        LOOP,
-        space.loop,
-        8,
-    )
+    # Our zeros are pages that the system only provides when they are read, so both sides read.
+    ours = call_seconds(lambda batch: _read(cache.dense(batch).values()), space.batches(60))
+    loop = call_seconds(lambda own: _read(baselines.loop_and_stack(cache, own)), space.scenes(30))
+    faster("`cache.dense`, batch of 32, and one read of all of it", ours, f"{LOOP}, read too", loop)
     faster(
         "`cache.sparse`, batch of 32",
         call_seconds(cache.sparse, space.batches(3000)),
@@ -65,7 +69,7 @@ class _Uncached(Dataset[Any]):
     def __getitem__(self, index: int) -> Any:
         cache = self.cache
         path, size = self.folder / cache.file_names[index], tuple(cache.boxes.sizes[index].tolist())
-        picture = np.array(network_input(str(path), size, cache.view(), "stretch"))
+        picture = placed(upright_pixels(str(path)), size, cache.view(), "stretch")
         targets = (
             baselines.per_box_loop(cache, baselines.scene(cache, index)) if self.targets else []
         )

@@ -1,5 +1,6 @@
 """The Dataset and the batch sampler."""
 
+import gc
 import multiprocessing
 import pickle
 import subprocess
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset, random_split
 
 import yolo_encode as ye
 from tests.helpers import REPO, SAMPLE, annotation, build, coco_file, image, write_image
@@ -84,6 +85,8 @@ def test_workers_under_each_start_method(views_store, method):
         expected = dataset.cache.dense(batch.indices, batch.views[0], device, flip=flips)
         assert all(tensor.equal(expected[s]) for s, tensor in batch.to(device).dense().items())
         assert batch.images[-1].equal(dataset[batch.indices[-1], batch.views[-1]].image)
+        boxes = dataset.cache.input_boxes(batch.indices, batch.views)
+        assert all(ours.equal(theirs) for ours, theirs in zip(batch.boxes, boxes, strict=True))
         seen += batch.indices
     assert sorted(seen) == list(range(48))
 
@@ -101,6 +104,7 @@ def test_a_workers_memory_grows_with_neither_the_dataset_nor_the_epoch(tmp_path,
     worker = pickle.loads(sent)
     for index in range(0, 50_000, 50):
         worker[index]
+    gc.collect()  # empties Python's own bounded lists of spare tuples
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert len(sent) + held < 150_000  # one pointer for each image would be 400,000
@@ -128,10 +132,67 @@ def test_the_sampler_is_seeded_and_changes_with_the_epoch(views_store):
     assert first == list(ye.BatchSampler(cache, 4, seed=1)) != list(ye.BatchSampler(cache, 4))
     assert {name for batch in first for _, name in batch} == set(cache.views)
     assert any(len({name for _, name in batch}) == 2 for batch in first)
-    sampler.set_epoch(1)
-    assert list(sampler) != first
+    second = list(sampler)
+    assert second != first
+    sampler.set_epoch(0)
+    iter(sampler)  # a DataLoader with workers makes one that it never uses
+    assert [list(sampler), list(sampler)] == [first, second]
     with pytest.raises(ye.UsageError, match="rank"):
         ye.BatchSampler(cache, 4, world_size=2)
+
+
+def test_the_sampler_works_on_a_subset(views_store):
+    dataset = ye.Dataset(views_store)
+    part = random_split(Subset(dataset, torch.arange(8, 48, 2)), [9, 11])[0]
+    wanted, sampler = [sample.number for sample in part], ye.BatchSampler(part, 4)
+    for source in (part, pickle.loads(pickle.dumps(part)), dataset):
+        batches = list(DataLoader(source, batch_sampler=sampler, collate_fn=ye.collate))
+        assert sorted(index for batch in batches for index in batch.indices) == sorted(wanted)
+        assert len({name for batch in batches for name in batch.views}) > 1
+    assert [sample.number for sample in part] == wanted
+    with pytest.raises(ye.UsageError, match="not a ConcatDataset"):
+        ye.BatchSampler(dataset + dataset, 4)
+
+
+def test_input_boxes_are_the_kept_boxes_in_input_pixels(tmp_path, out):
+    write_image(tmp_path / "a.jpg", (100, 80))
+    objects = [
+        annotation(),
+        annotation(id=2, bbox=[50, 0, 50, 80], iscrowd=1),
+        annotation(id=3, bbox=[20, 30, 20, 20], category_id=2),  # takes the first one's cell
+    ]
+    source = coco_file(tmp_path / "a.json", objects, categories={1: "cat", 2: "dog"})
+    build(source, out, size="320x160", flip=True, resize="letterbox", encoder="v1")
+    cache, dataset = ye.open(out), ye.Dataset(out)
+    plain, mirrored = (
+        [[80, 40, 160, 120], [100, 60, 140, 100]],
+        [[160, 40, 240, 120], [180, 60, 220, 100]],
+    )
+    samples = [dataset[0], pickle.loads(pickle.dumps(dataset[0, "320x160-flip"]))]
+    for boxes in (
+        cache.input_boxes([0, -1], ["320x160", "320x160-flip"]),
+        cache.input_boxes([0, 0], flip=[False, True]),
+        ye.collate(samples).boxes,
+        ye.collate([sample._replace(image=255 - sample.image) for sample in samples]).boxes,
+    ):
+        assert [x.tolist() for x in boxes] == [[0, 0, 1, 1], [0, 1, 0, 1], plain + mirrored]
+        assert [x.dtype for x in boxes] == [torch.int64, torch.int64, torch.float32]
+
+    image, _, number, view = dataset[0]
+    rows = cache.encoder([torch.tensor([[4.0, 8, 36, 40]])], [torch.tensor([1])])
+    own = ye.collate([ye.Sample(image, rows, number, view)]).boxes
+    assert (own.label.tolist(), own.xyxy.round().tolist()) == ([1], [[4, 8, 36, 40]])
+
+
+def test_empty_batches(views_store):
+    cache = ye.open(views_store)
+    for nothing in ([], torch.tensor([]), np.array([], int)):
+        assert cache.dense(nothing)[32].shape == (0, 3, 3, 3, 8)
+        assert [x.shape for x in cache.input_boxes(nothing, [])] == [(0,), (0,), (0, 4)]
+    with pytest.raises(ye.UsageError, match="at least one sample"):
+        ye.collate([])
+    with pytest.raises(ye.UsageError, match="48 images cannot fill one of 25 on 2 ranks"):
+        ye.BatchSampler(cache, 25, drop_last=True, rank=0, world_size=2)
 
 
 @pytest.mark.parametrize("encoder", ["anchor", "v1"])

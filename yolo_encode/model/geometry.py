@@ -6,10 +6,10 @@ reciprocal, which would move a centre across a cell's edge.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from yolo_encode.model.views import View
-from yolo_encode.support.arrays import Array, namespace
+from yolo_encode.model.views import Size, View
+from yolo_encode.support.arrays import Array, namespace, to_numpy, to_torch
 
 RATIO_LIMIT = 4
 
@@ -31,6 +31,33 @@ class Boxes(NamedTuple):
 
     def take(self, index: Array) -> Boxes:
         return Boxes(*(column[index] for column in self))
+
+
+class InputBoxes(NamedTuple):
+    """A batch's boxes as the network sees them, ordered by image."""
+
+    image: Array  # int64 [n]: the place in the batch
+    label: Array  # int64 [n]
+    xyxy: Array  # float32 [n, 4]: x1, y1, x2, y2 in input pixels
+
+    @classmethod
+    def of(cls, boxes: Boxes, size: Size) -> InputBoxes:
+        """From NumPy boxes inside an input of `size`, which only rounding can take them out of."""
+        xyxy = corners(boxes).clip(0, [*size, *size]).astype("float32")
+        return cls(boxes.image, boxes.label.astype("int64"), xyxy)
+
+    def centred(self) -> Boxes:
+        """The same NumPy boxes as the encoders take them."""
+        x1, y1, x2, y2 = self.xyxy.T.astype("float64")
+        return Boxes(self.image, self.label, (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1)
+
+    def numpy(self) -> InputBoxes:
+        """The same boxes as NumPy arrays."""
+        return InputBoxes(*map(to_numpy, self))
+
+    def to(self, device: Any, non_blocking: bool = False) -> InputBoxes:
+        """The same boxes as torch tensors on `device`. `non_blocking` is as in `Tensor.to`."""
+        return InputBoxes(*(to_torch(x).to(device, non_blocking=non_blocking) for x in self))
 
 
 class Window(NamedTuple):

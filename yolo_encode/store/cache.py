@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from yolo_encode.encoders.encoder import Encoder
+from yolo_encode.encoders.layouts import Layout
 from yolo_encode.encoders.rows import ROW_WIDTH, Rows
 from yolo_encode.model.anchors import Anchors
 from yolo_encode.model.annotations import BoxColumns
+from yolo_encode.model.geometry import InputBoxes, to_input
 from yolo_encode.model.summary import Finding, Summary
 from yolo_encode.model.views import View, twin_name
 from yolo_encode.store.locations import locate
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
     from yolo_encode.store.pictures import Pictures
 
 Indices = Sequence[int] | Array
+Views = str | Sequence[str] | None
+Flips = Sequence[bool] | Array | None
 
 
 def open(
@@ -45,6 +49,10 @@ def open(
         storage_options: For a URL, what its fsspec file system takes, such as credentials.
     """
     return Cache(open_store(locate(store, storage_options), as_list(views) or None))
+
+
+def opened(store: Cache | StrPath) -> Cache:
+    return store if isinstance(store, Cache) else open(store)
 
 
 class Cache:
@@ -138,65 +146,91 @@ class Cache:
     def dense(
         self,
         indices: Indices,
-        view: str | None = None,
+        view: Views = None,
         device: Any = None,
         *,
-        flip: Sequence[bool] | Array | None = None,
+        flip: Flips = None,
+        layout: Layout | None = None,
     ) -> dict[int, Tensor]:
         """`{stride: [B, ...]}`, made from the rows alone.
 
         Args:
             indices: The images, in any order. They may repeat, or count from the end.
-            view: A name from `views`. By default the first.
+            view: A name from `views`, or one of one size for each index. By default the first.
             device: The torch device to make the tensors on. By default the CPU.
             flip: For each index, whether to take the mirrored or the plain view of that size.
+            layout: Other channels and axes than the encoder's own.
         """
         rows = self.sparse(indices, view, flip=flip)
-        return (rows if device is None else rows.to(device)).dense()
+        return (rows if device is None else rows.to(device)).dense(layout)
 
-    def sparse(
-        self,
-        indices: Indices,
-        view: str | None = None,
-        *,
-        flip: Sequence[bool] | Array | None = None,
-    ) -> Rows:
+    def sparse(self, indices: Indices, view: Views = None, *, flip: Flips = None) -> Rows:
         """The rows of these images, as torch tensors. The arguments are those of `dense`."""
         return self.rows(indices, view, flip=flip).torch()
 
-    def rows(
-        self,
-        indices: Indices,
-        view: str | None = None,
-        *,
-        flip: Sequence[bool] | Array | None = None,
-    ) -> Rows:
+    def rows(self, indices: Indices, view: Views = None, *, flip: Flips = None) -> Rows:
         """`sparse` as NumPy arrays, without importing torch."""
-        wanted = _plain(indices)
-        if wanted and isinstance(wanted[0], bool):
-            raise UsageError("Give the images' indices, not a mask.")
-        flips = [None] * len(wanted) if flip is None else [*map(bool, _plain(flip))]
-        if len(flips) != len(wanted):
-            raise UsageError(f"flip has {len(flips)} values for {len(wanted)} indices.")
-        columns = {mirrored: self._columns(view, mirrored) for mirrored in set(flips)}
-        images, parts = len(self), []
+        wanted, own, flips = self._request(indices, view, flip)
+        columns = {mirrored: self._columns(own.name, mirrored) for mirrored in set(flips)}
+        parts = []
         for index, mirrored in zip(wanted, flips, strict=True):
-            if not -images <= index < images:
-                raise IndexError(f"There is no image {index} in a store of {images}.")
             offsets, table = columns[mirrored]
-            index = operator.index(index) % images
             parts.append(table[offsets[index] : offsets[index + 1]])
         joined = np.concatenate(parts) if parts else np.empty((0, ROW_WIDTH), np.float32)
         edges = np.array([*accumulate(map(len, parts), initial=0)], np.int64)
-        grid = self.encoder.grid(self.view(view, flips[0] if flips else None).size)
-        return Rows(grid, joined, edges)
+        return Rows(self.encoder.grid(own.size), joined, edges)
 
-    def _columns(self, view: str | None, flip: bool | None) -> tuple[memoryview, Array]:
+    def input_boxes(
+        self, indices: Indices, view: Views = None, *, flip: Flips = None
+    ) -> InputBoxes:
+        """The kept boxes of these images in input pixels, as torch tensors on the CPU.
+
+        Tiny boxes and those that lost their slot are among them. The arguments are those of
+        `dense`.
+        """
+        wanted, own, flips = self._request(indices, view, flip)
+        data = self.boxes.of_images(np.array(wanted, np.int64))
+        kept = data.kept(self.settings.kept_kinds)
+        columns = data.xyxy[kept], data.labels[kept], data.image[kept]
+        boxes = to_input(*columns, data.sizes, View(*own.size), self.settings.resize)
+        mirrored = np.array(flips, bool)[boxes.image]
+        boxes = boxes._replace(cx=np.where(mirrored, own.width - boxes.cx, boxes.cx))
+        return InputBoxes.of(boxes, own.size).to("cpu")
+
+    def _request(
+        self, indices: Indices, view: Views, flip: Flips
+    ) -> tuple[list[int], View, list[bool]]:
+        """The images, a view of the size that is asked for, and whether each is mirrored."""
+        wanted = checked_indices(indices, len(self))
+        if view is not None and not isinstance(view, str):
+            views = [self.view(name) for name in view]
+            if len(views) != len(wanted) or len({own.size for own in views}) > 1:
+                raise UsageError("Give one view, or one of one size for each index.")
+            view = views[0].name if views else None
+            flip = [own.flip for own in views] if flip is None else flip
+        if flip is None:
+            own = self.view(view)
+            return wanted, own, [own.flip] * len(wanted)
+        flips = [*map(bool, _plain(flip))]
+        if len(flips) != len(wanted):
+            raise UsageError(f"flip has {len(flips)} values for {len(wanted)} indices.")
+        return wanted, self.view(view, flips[0] if flips else None), flips
+
+    def _columns(self, view: str, flip: bool) -> tuple[memoryview, Array]:
         name = self.view(view, flip).name
-        # A memoryview gives plain integers, much faster than an array does.
-        return self._store.array(f"rows/{name}/offsets").data, self._store.array(
-            f"rows/{name}/table"
-        )
+        offsets, table = (self._store.array(f"rows/{name}/{x}") for x in ("offsets", "table"))
+        return offsets.data, table  # a memoryview gives plain integers much faster than an array
+
+
+def checked_indices(indices: Indices, images: int) -> list[int]:
+    """`indices` as plain numbers from 0, once each is known to be one of so many `images`."""
+    wanted = _plain(indices)
+    if wanted and isinstance(wanted[0], bool | np.bool_):
+        raise UsageError("Give the images' indices, not a mask.")
+    for index in wanted:
+        if not -images <= index < images:
+            raise IndexError(f"There is no image {index} in a store of {images}.")
+    return [operator.index(index) % images for index in wanted]
 
 
 def _plain(values: Any) -> list[Any]:

@@ -1,18 +1,39 @@
-"""Images paired with their rows."""
+"""Images paired with their rows, for torch's DataLoader."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import data
 
+from yolo_encode.encoders.decoding import distinct, row_boxes
 from yolo_encode.encoders.rows import Rows
-from yolo_encode.store.cache import Cache, open
+from yolo_encode.model.geometry import InputBoxes
+from yolo_encode.store.cache import Cache, opened
+from yolo_encode.store.pictures import Pictures
+from yolo_encode.support.errors import UsageError
 from yolo_encode.support.paths import Paths, StrPath
+from yolo_encode.training.batch import Batch
+
+
+@dataclass(frozen=True, eq=False)
+class _StoredRows(Rows):
+    """Rows with the boxes that they were made from, so that replacing one drops the other."""
+
+    boxes: InputBoxes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _stored_rows, (self.numpy(), self.boxes.numpy())
+
+
+def _stored_rows(rows: Rows, boxes: InputBoxes) -> Rows:
+    rows = rows.torch()
+    return _StoredRows(rows.grid, rows.table, rows.offsets, boxes.to("cpu"))
 
 
 class Sample(NamedTuple):
@@ -23,34 +44,35 @@ class Sample(NamedTuple):
     number: int  # the image's index in the store
     view: str
 
-
-@dataclass(frozen=True, eq=False)
-class Batch:
-    """What a worker sends: pictures as bytes, and targets as rows."""
-
-    images: Tensor  # uint8 [B, 3, H, W], RGB
-    rows: Rows
-    indices: list[int]
-    views: list[str]
-
-    def to(self, device: Any, non_blocking: bool = False) -> Batch:
-        images = self.images.to(device, non_blocking=non_blocking)
-        return replace(self, images=images, rows=self.rows.to(device, non_blocking))
-
-    def pin_memory(self) -> Batch:
-        return replace(self, images=self.images.pin_memory(), rows=self.rows.pin_memory())
-
-    def dense(self) -> dict[int, Tensor]:
-        """The targets, made on the batch's device."""
-        return self.rows.dense()
+    @property
+    def boxes(self) -> InputBoxes:
+        """The image's kept boxes. For rows that are not the store's, the boxes that they encode."""
+        if isinstance(self.rows, _StoredRows):
+            return self.rows.boxes
+        grid = self.rows.grid
+        boxes = distinct(row_boxes(self.rows.numpy())[0], grid)
+        return InputBoxes.of(boxes, (grid.width, grid.height)).to("cpu")
 
 
 def collate(samples: Sequence[Sample]) -> Batch:
     """Join `samples` of one size: the `collate_fn` for a DataLoader."""
+    if not samples:
+        raise UsageError("A batch needs at least one sample, as the samples give it its size.")
     images, rows, indices, views = zip(*samples, strict=True)
     joined = Rows.concat([part.numpy() for part in rows]).torch()
+    _, labels, xyxy = zip(*(Sample(*sample).boxes.numpy() for sample in samples), strict=True)
+    image = np.repeat(np.arange(len(samples)), [len(part) for part in labels])
+    boxes = InputBoxes(image, np.concatenate(labels), np.concatenate(xyxy)).to("cpu")
     # In a worker, torch's own collate stacks straight into shared memory.
-    return Batch(data.default_collate(list(images)), joined, list(indices), list(views))
+    return Batch(data.default_collate(list(images)), joined, list(indices), list(views), boxes)
+
+
+def checked_pictures(cache: Cache, images: Paths | None) -> Pictures:
+    """A damaged store or absent images fail now, and not in a worker."""
+    pictures = cache.pictures(images)
+    cache.check()
+    pictures.check_at_hand()
+    return pictures
 
 
 class Dataset(data.Dataset[Sample]):
@@ -66,11 +88,9 @@ class Dataset(data.Dataset[Sample]):
             images: The images' folder, or one for each source. By default those remembered.
             view: The name of the view that `dataset[i]` gives. By default the first.
         """
-        self.cache = cache if isinstance(cache, Cache) else open(cache)
+        self.cache = opened(cache)
         self.view = self.cache.view(view).name
-        self._pictures = self.cache.pictures(images)
-        self.cache.check()
-        self._pictures.check_at_hand()
+        self._pictures = checked_pictures(self.cache, images)
 
     def __len__(self) -> int:
         return len(self.cache)
@@ -80,4 +100,5 @@ class Dataset(data.Dataset[Sample]):
         cache, index = self.cache, range(len(self))[index]
         picture = self._pictures.load(index, cache.view(name))
         image = torch.from_numpy(picture).permute(2, 0, 1)
-        return Sample(image, cache.sparse([index], name), index, name)
+        rows = _stored_rows(cache.rows([index], name), cache.input_boxes([index], name))
+        return Sample(image, rows, index, name)

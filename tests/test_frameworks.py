@@ -1,0 +1,105 @@
+"""Batches under Lightning and under torch.distributed."""
+
+import json
+import multiprocessing
+
+import lightning
+import pytest
+import torch
+from torch import distributed
+from torch.utils.data import DataLoader
+
+import yolo_encode as ye
+
+pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+
+
+def loader_of(kind, store):
+    if kind == "Loader":
+        return ye.Loader(store, 4, augment=ye.Augment(), indices=range(8))
+    dataset = ye.Dataset(store)
+    sampler = ye.BatchSampler(dataset, 4, indices=range(8))
+    return DataLoader(dataset, batch_sampler=sampler, collate_fn=ye.collate)
+
+
+def contents(batch):
+    columns = (batch.rows.table, *batch.boxes, batch.images.sum(dim=(1, 2, 3)))
+    return [batch.indices, batch.views, *(column.tolist() for column in columns)]
+
+
+class Recorder(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.seen = torch.nn.Parameter(torch.zeros(())), []
+
+    def training_step(self, batch):
+        self.seen.append(contents(batch))
+        logits = {s: self.weight.expand(x.shape) for s, x in batch.dense().items()}
+        loss = ye.anchor_loss(logits, batch.rows).total
+        self.log("loss", loss, on_epoch=True)  # needs the batch's size
+        return loss
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=1e-6)
+
+
+def trainer(epochs, folder, **options):
+    quiet = dict.fromkeys(
+        ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False
+    )
+    return lightning.Trainer(
+        max_epochs=epochs, accelerator="cpu", default_root_dir=folder, **quiet, **options
+    )
+
+
+@pytest.mark.parametrize("kind", ["Loader", "DataLoader"])
+@pytest.mark.parametrize("precision", ["bf16-true", "16-true", "bf16-mixed", "64-true"])
+def test_lightning_gets_each_epoch_unspoiled(views_store, tmp_path, kind, precision):
+    model, plain = Recorder(), loader_of(kind, views_store)
+    trainer(2, tmp_path, precision=precision).fit(model, loader_of(kind, views_store))
+    assert model.seen == [contents(batch) for _ in range(2) for batch in plain]
+    assert model.seen[:2] != model.seen[2:]
+    assert model.weight < 0
+
+
+@pytest.mark.parametrize("kind", ["Loader", "DataLoader"])
+def test_lightning_resumes_at_the_next_epoch(views_store, tmp_path, kind):
+    first, model, plain = trainer(1, tmp_path), Recorder(), loader_of(kind, views_store)
+    first.fit(Recorder(), loader_of(kind, views_store))
+    first.save_checkpoint(tmp_path / "saved")
+    trainer(3, tmp_path).fit(model, loader_of(kind, views_store), ckpt_path=tmp_path / "saved")
+    assert model.seen == [contents(batch) for _ in range(3) for batch in plain][2:]
+
+
+def run_rank(store, folder, rank):
+    # As under Lightning, the loader is made before the process knows its rank.
+    loader = ye.Loader(store, 5, augment=ye.Augment(), indices=range(21))
+    distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
+    seen = []
+    for batch, keys in zip(
+        loader, ye.BatchSampler(loader.cache, 5, indices=range(21)), strict=True
+    ):
+        assert keys == list(zip(batch.indices, batch.views, strict=True))
+        shapes = [None, None]
+        distributed.all_gather_object(shapes, batch.images.shape)
+        assert shapes[0] == shapes[1]
+        seen += batch.indices
+    distributed.destroy_process_group()
+    (folder / f"{rank}.json").write_text(json.dumps(seen))
+
+
+def test_two_real_ranks_share_an_epoch(views_store, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    fork = multiprocessing.get_context("fork")
+    ranks = [
+        fork.Process(target=run_rank, args=(views_store, tmp_path, rank), daemon=True)
+        for rank in (0, 1)
+    ]
+    for process in ranks:
+        process.start()
+    for process in ranks:
+        process.join(60)
+    assert [process.exitcode for process in ranks] == [0, 0]
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
+    assert (len(first), len(second)) == (11, 11)
+    assert {*first, *second} == set(range(21))

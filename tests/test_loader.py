@@ -1,0 +1,141 @@
+"""The Loader's epochs, threads and memory."""
+
+import gc
+import os
+import pickle
+import signal
+import threading
+import tracemalloc
+
+import pytest
+import torch
+
+import yolo_encode as ye
+from tests.helpers import build, coco_file, image, write_image
+from yolo_encode.training.prefetching import THREAD_NAME
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def contents(loader):
+    return [
+        (batch.indices, batch.views, *(x.cpu().numpy().tobytes() for x in tensors))
+        for batch in loader
+        for tensors in [(batch.images, batch.rows.table, batch.boxes.xyxy)]
+    ]
+
+
+def augmenting(store, **options):
+    defaults = {"augment": ye.Augment(mixup=0.2), "indices": range(12), "device": DEVICE}
+    return ye.Loader(store, 5, **defaults | options)
+
+
+def our_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith(THREAD_NAME)]
+
+
+def test_without_augment_it_gives_what_the_dataset_does(views_store):
+    dataset, loader = ye.Dataset(views_store), ye.Loader(views_store, 20, seed=3, device=DEVICE)
+    assert len(loader) == 3
+    for batch, keys in zip(loader, ye.BatchSampler(dataset, 20, seed=3), strict=True):
+        expected = ye.collate([dataset[key] for key in keys]).to(DEVICE)
+        assert contents([batch]) == contents([expected])
+        assert batch.images.is_contiguous()
+
+
+def test_batches_depend_only_on_the_seed_the_epoch_and_the_rank(views_store):
+    loader = augmenting(views_store, threads=1)
+    epochs = [contents(loader) for _ in range(3)]
+    assert epochs[0] != epochs[1] != epochs[2]
+    assert epochs[0] != contents(augmenting(views_store, seed=1))
+    resumed = pickle.loads(pickle.dumps(augmenting(views_store, threads=7)))
+    resumed.set_epoch(1)
+    assert [contents(resumed), contents(resumed)] == epochs[1:]
+
+    ranks = [augmenting(views_store, indices=[0, 0], rank=rank, world_size=2) for rank in (0, 1)]
+    first, second = (next(iter(rank)) for rank in ranks)
+    assert first.images.shape == second.images.shape
+    assert not first.images.equal(second.images)
+
+
+def test_augment_can_change_between_epochs(views_store):
+    loader, plain = augmenting(views_store), augmenting(views_store, augment=None)
+    assert contents(loader) != contents(plain)
+    loader.augment = None
+    assert contents(loader) == contents(plain)
+
+
+def test_a_subset_in_order(views_store):
+    loader = ye.Loader(views_store, 2, indices=torch.tensor([7, -1, 7]), shuffle=False)
+    assert [batch.indices for batch in loader] == [[7, 47], [7]]
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"indices": []}, ye.UsageError, "no images"),
+        ({"indices": [48]}, IndexError, "no image 48"),
+        ({"indices": [True, False]}, ye.UsageError, "mask"),
+        ({"batch_size": 49, "drop_last": True}, ye.UsageError, "drop_last leaves no batch"),
+        ({"batch_size": 0.5}, ye.UsageError, "batch_size"),
+        ({"seed": -1}, ye.UsageError, "seed"),
+        ({"threads": 0}, ye.UsageError, "threads"),
+        ({"rank": 2, "world_size": 2}, ye.UsageError, "rank"),
+        ({"augment": True}, ye.UsageError, "Augment"),
+        ({"device": "gpu"}, ye.UsageError, "'gpu'"),
+        ({"device": "cuda:99"}, ye.DeviceError, "cuda:99"),
+    ],
+)
+def test_wrong_arguments_are_refused_at_once(views_store, options, error, words):
+    with pytest.raises(error, match=words):
+        ye.Loader(views_store, **options)
+
+
+def test_leaving_early_or_ctrl_c_ends_the_threads(views_store):
+    loader = augmenting(views_store, indices=None)
+    for _ in loader:
+        assert our_threads()
+        break
+    assert not our_threads()
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT)).start()
+        for _ in augmenting(views_store, indices=[0] * 100_000):
+            pass
+    # One that was being started at that moment ends by itself.
+    for thread in our_threads():
+        thread.join(5)
+    assert not our_threads()
+    assert sum(len(batch) for batch in loader) == 48
+
+
+@pytest.mark.parametrize("augment", [None, ye.Augment()])
+def test_a_bad_image_is_named_and_ends_the_threads(tmp_path, out, augment):
+    for number in range(9):
+        write_image(tmp_path / f"{number}.jpg", (100, 80))
+    images = [image(id=number, file_name=f"{number}.jpg") for number in range(9)]
+    build(coco_file(tmp_path / "a.json", images=images), out, size=32)
+    (tmp_path / "5.jpg").write_text("no picture")
+    seen = []
+    with pytest.raises(ye.InputError, match=r"5\.jpg"):
+        for batch in ye.Loader(out, 2, shuffle=False, augment=augment, device=DEVICE):
+            seen += batch.indices
+    assert seen == [0, 1, 2, 3]
+    assert not our_threads()
+
+
+def test_memory_is_bounded_and_does_not_grow(views_store):
+    cache = ye.open(views_store, views="160x128")
+    loader = ye.Loader(cache, 4, augment=ye.Augment(), threads=2, indices=[*range(48)] * 2)
+    next(iter(loader))  # imports and tables
+    gc.disable()  # a batch must be freed by counting references alone
+    tracemalloc.start()
+    try:
+        for _ in range(2):
+            assert sum(len(batch) for batch in loader) == 96
+        held, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    one_batch = 4 * 3 * 160 * 128
+    assert held < one_batch
+    assert peak < 24 * one_batch  # the batches of one epoch

@@ -1,0 +1,137 @@
+"""All the random draws for one batch.
+
+An image is one layer, or two under mixup. A layer is a plane, with a picture in each of its four
+quadrants for a mosaic, or else in the last alone. Every picture has a corner at the origin, so no
+gap lies between them. One affine map takes the plane to the output.
+
+Points are continuous: pixel i reaches from i to i + 1. An affine map is a 3x3 matrix.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from yolo_encode.model.geometry import Window
+from yolo_encode.model.views import Size
+from yolo_encode.training.augmentation.settings import Augment
+
+Floats = NDArray[np.floating[Any]]
+Integers = NDArray[np.int64]
+
+NO_TILE = -1
+# Quadrant q is right of the origin if q & 1, and below it if q & 2.
+_RIGHT_AND_BELOW = np.array([(False, False), (True, False), (False, True), (True, True)])
+_MIXUP_BETA = 32  # YOLOv5's: the two layers nearly always get 35% to 65% each
+_LUMA = np.array([0.299, 0.587, 0.114])
+
+
+@dataclass(frozen=True)
+class Plan:
+    """L layers for B images. The first B are the images' own, and the rest are mixed into them."""
+
+    size: Size
+    image: Integers  # [L]: the output image of each layer
+    weight: Floats  # [L]: its share of that image
+    to_output: Floats  # [L, 3, 3]: from the plane to output pixels
+    source: Integers  # [L, 4]: the place in the batch of each quadrant's picture, or NO_TILE
+    corner: Floats  # [L, 4, 2]: where that picture's top left corner is in the plane
+    extent: Floats  # [L, 4, 2]: from there to the opposite corner; x is negative if mirrored
+    colour: Floats  # [B, 3, 3]: from RGB to RGB
+
+    @cached_property
+    def tile_maps(self) -> Floats:
+        """`[L, 4, 3, 3]`: from shares of a picture's width and height to output pixels."""
+        return self.to_output[:, None] @ scale_and_move(self.extent, self.corner)
+
+
+def draw_plan(
+    augment: Augment, rng: Generator, size: Size, windows: Window, mirrored: NDArray[np.bool_]
+) -> Plan:
+    """For B pictures that would fill `windows` in an input of `size`, and are `mirrored` or not."""
+    images = len(mirrored)
+    mixed = np.flatnonzero(rng.random(images) < augment.mixup)
+    share = rng.beta(_MIXUP_BETA, _MIXUP_BETA, len(mixed))
+    weight = np.concatenate([np.ones(images), share])
+    weight[mixed] -= share
+    # A second layer starts from any other picture, if the batch has one.
+    other = (mixed + rng.integers(1, max(images, 2), len(mixed))) % images
+    first = np.concatenate([np.arange(images), other])
+
+    mosaic = rng.random(len(first)) < augment.mosaic
+    source = _partners(rng, first, images)
+    source[~mosaic] = NO_TILE
+    source[~mosaic, -1] = first[~mosaic]
+    corner, extent = _tiles(source, windows, mirrored)
+
+    # The point of the plane that is shown in the middle. A lone picture keeps its window.
+    left = np.where(mirrored, size[0] - windows.left - windows.width, windows.left)
+    alone = np.divide(size, 2) - np.stack([left, windows.top], axis=1)[first]
+    anywhere = rng.uniform(-0.5, 0.5, (len(first), 2)) * size
+    to_output = _maps(augment, rng, size, middle=np.where(mosaic[:, None], anywhere, alone))
+    image, colour = np.concatenate([np.arange(images), mixed]), _colours(augment, rng, images)
+    return Plan(size, image, weight, to_output, source, corner, extent, colour)
+
+
+def _partners(rng: Generator, first: Integers, images: int) -> Integers:
+    """`[L, 4]`: each `first` picture and three more, in any quadrants.
+
+    They follow it in a shuffled ring, so all are used equally. Fewer than four come round again.
+    """
+    ring = rng.permutation(images)
+    places = np.argsort(ring)[first, None] + np.arange(4)
+    return rng.permuted(ring[places % images], axis=1)
+
+
+def _tiles(source: Integers, windows: Window, mirrored: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+    extent = np.stack([windows.width, windows.height], axis=1).astype(np.float64)[source]
+    corner = np.where(_RIGHT_AND_BELOW, 0, -extent)
+    corner[mirrored[source], 0] += extent[mirrored[source], 0]
+    extent[mirrored[source], 0] *= -1
+    return corner, extent
+
+
+def _maps(augment: Augment, rng: Generator, size: Size, middle: Floats) -> Floats:
+    layers = len(middle)
+    zoom = 1 + rng.uniform(-augment.scale, augment.scale, (layers, 1))
+    signs = np.where(rng.random((layers, 2)) < [augment.flip, augment.vflip], -1, 1)
+    target = (0.5 + rng.uniform(-augment.shift, augment.shift, (layers, 2))) * size
+    angle = np.radians(rng.uniform(-augment.rotate, augment.rotate, layers))
+    turn = _rotations(angle, axis=np.array([0, 0, 1]))
+    centring = scale_and_move(np.ones_like(middle), -middle)
+    return scale_and_move(zoom * signs, target) @ turn @ centring
+
+
+def _colours(augment: Augment, rng: Generator, images: int) -> Floats:
+    """Each colour is its grey plus the rest. Hue turns the rest, and saturation stretches it."""
+    hue, saturation, value = rng.uniform(-1, 1, (3, images))
+    turn = _rotations(2 * np.pi * augment.hue * hue, axis=np.ones(3) / np.sqrt(3))
+    grey = np.tile(_LUMA, (3, 1))
+    rest = (1 + augment.saturation * saturation)[:, None, None] * (turn @ (np.eye(3) - grey))
+    matrices: Floats = (1 + augment.value * value)[:, None, None] * (grey + rest)
+    return matrices
+
+
+def _rotations(angle: Floats, axis: NDArray[Any]) -> Floats:
+    """`[n, 3, 3]` about a unit `axis`, by Rodrigues' formula."""
+    cross, angle = np.cross(np.eye(3), axis), angle[:, None, None]
+    matrices: Floats = np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * (cross @ cross)
+    return matrices
+
+
+def scale_and_move(scale: NDArray[Any], move: NDArray[Any] | float) -> Floats:
+    """`[..., 3, 3]` affine maps from `[..., 2]` factors and offsets, x first."""
+    maps = np.zeros((*scale.shape[:-1], 3, 3))
+    maps[..., [0, 1], [0, 1]], maps[..., :2, 2], maps[..., 2, 2] = scale, move, 1
+    return maps
+
+
+def spans(maps: Floats, centre: NDArray[Any], half: NDArray[Any]) -> Floats:
+    """`[..., 4]` corners that enclose rectangles, given by `[..., 2]` centres and half sides."""
+    x, y, move = (maps[..., :2, column] for column in range(3))
+    middle = x * centre[..., :1] + y * centre[..., 1:] + move
+    reach = np.abs(x) * half[..., :1] + np.abs(y) * half[..., 1:]
+    return np.concatenate([middle - reach, middle + reach], axis=-1)
