@@ -7,6 +7,7 @@ from .formats.yolo import read_yolo as read_yolo
 from .model.annotations import Annotations as Annotations
 from .model.annotations import BoxColumns as BoxColumns
 from .model.fates import Fate as Fate
+from .model.geometry import InputBoxes as InputBoxes
 from .model.summary import BoxCounts as BoxCounts
 from .model.summary import Finding as Finding
 from .model.views import View as View
@@ -20,13 +21,15 @@ from .support.errors import Error as Error
 from .support.errors import InputError as InputError
 from .support.errors import StoreError as StoreError
 from .support.errors import UsageError as UsageError
-from .training.dataset import Batch as Batch
+from .training.augmentation.settings import Augment as Augment
+from .training.batch import Batch as Batch
 from .training.dataset import Dataset as Dataset
 from .training.dataset import Sample as Sample
 from .training.dataset import collate as collate
 from .training.detections import Detections as Detections
 from .training.detections import decode_predictions as decode_predictions
 from .training.detections import decode_targets as decode_targets
+from .training.loader import Loader as Loader
 from .training.losses import Loss as Loss
 from .training.losses import anchor_loss as anchor_loss
 from .training.losses import objectness_loss as objectness_loss
