@@ -104,6 +104,11 @@ def encode(boxes, labels, size, classes, settings):
     return anchor(boxes, labels, *size, classes, settings.anchors, settings)
 
 
+def box_iou(a, b):
+    shared = max(min(a[2], b[2]) - max(a[0], b[0]), 0) * max(min(a[3], b[3]) - max(a[1], b[1]), 0)
+    return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
+
+
 def assert_same(actual, expected):
     """The same slots, and values within one float32 step."""
     assert actual.dtype == np.float32

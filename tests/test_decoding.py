@@ -3,13 +3,18 @@ import pytest
 import torch
 
 import yolo_encode as ye
+from tests import reference
 from tests.helpers import SAMPLE, annotation, build, coco_file, image
-from yolo_encode.training.detections import nms
+from yolo_encode.encoders.suppression import nms
+from yolo_encode.model.geometry import to_source
+from yolo_encode.support.arrays import on_device, to_numpy
 
 RULES = [
     {"encoder": "v1"},
     {"assign": "best", "ignore_iou": 0.3},
     *({"assign": a, "collisions": c} for a in ("all", "best", "ratio") for c in ("last", "match")),
+    {"assign": "each", "collisions": "last", "ignore_iou": 0.3},
+    {"assign": "iou"},
 ]
 
 
@@ -48,7 +53,7 @@ def perfect_logits(cache, targets):
         return share.clamp(1e-6, 1 - 1e-6).logit()
 
     if cache.settings.encoder == "v1":
-        target = targets[32]
+        (target,) = targets.values()
         classes = torch.nn.functional.one_hot(target[..., 1].long(), 3) * 20.0
         return (
             logit(target[..., :1]),
@@ -76,10 +81,64 @@ def test_perfect_predictions_score_one(out, options, device):
     assert ye.evaluate(cache, {}).ap50 == 0
 
 
-def test_nms_works_within_a_class():
-    boxes = np.array([[0, 0, 10, 10], [1, 0, 11, 10], [1, 0, 11, 10], [4, 0, 14, 10.0]])
-    assert nms(boxes, np.array([0, 0, 1, 0]), 0.5, 9).tolist() == [0, 2, 3]
-    assert nms(boxes, np.array([0, 0, 1, 0]), 0.5, 2).tolist() == [0, 2]
+def plain_nms(boxes, labels, limit, most):
+    kept = []
+    for new, (box, label) in enumerate(zip(boxes, labels, strict=True)):
+        rivals = (boxes[old] for old in kept if labels[old] == label)
+        if len(kept) < most and all(reference.box_iou(box, rival) <= limit for rival in rivals):
+            kept.append(new)
+    return kept
+
+
+@pytest.mark.parametrize("most", [0, 5, 100])
+def test_nms_of_a_ragged_batch_equals_a_plain_loop(most, device):
+    rng, counts = np.random.default_rng(0), np.array([60, 0, 3, 25, 60])
+    corner = rng.integers(12, size=(5, 60, 2))
+    boxes = np.concat([corner, corner + rng.integers(4, 12, (5, 60, 2))], axis=2).astype("f4")
+    labels, alive = rng.integers(2, size=(5, 60)), np.arange(60) < counts[:, None]
+    kept = to_numpy(nms(*(on_device(x, device) for x in (boxes, labels, alive)), 0.5, most))
+    for b, count in enumerate(counts):
+        expected = plain_nms(boxes[b, :count].tolist(), labels[b, :count], 0.5, most)
+        assert np.flatnonzero(kept[b]).tolist() == expected
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_random_logits_decode_as_a_plain_loop_does(views_store, dtype, device):
+    cache, rng = ye.open(views_store), torch.Generator().manual_seed(0)
+    logits = {
+        s: (torch.randn(8, 2, 96 // s, 96 // s, 3, generator=rng) - 1).movedim(0, -1).to(dtype)
+        for s in (32, 8, 16)
+    }
+    logits[8][0, 0, 0, 0] = torch.nan
+    on_its_device = {s: x.to(device or "cpu") for s, x in logits.items()}
+    found = ye.decode_predictions(cache, [3, 5], "96x96", on_its_device, min_score=0.3, most=20)
+    for b, own in enumerate(found):
+        slots = []
+        for s, anchors in cache.anchors.items():
+            for row, col, a in np.ndindex(96 // s, 96 // s, 3):
+                p = logits[s][b, row, col, a].double().numpy()
+                chance = 1 / (1 + np.exp(-p))
+                centre = ([col, row] + 2 * chance[1:3] - 0.5) * s
+                half = np.exp(p[3:5]) * anchors[a] / 2
+                if (score := chance[0] * chance[5:].max()) >= 0.3:
+                    slots.append((score, p[5:].argmax(), [*centre - half, *centre + half]))
+        scores, labels, boxes = map(np.array, zip(*sorted(slots, key=lambda x: -x[0]), strict=True))
+        kept = plain_nms(boxes, labels, 0.5, 20)
+        size = cache.boxes.sizes[[3, 5][b]]
+        expected = to_source(boxes[kept], size, cache.view("96x96"), "letterbox")
+        assert own.labels.tolist() == labels[kept].tolist()
+        np.testing.assert_allclose(own.scores, scores[kept], rtol=1e-5)
+        np.testing.assert_allclose(own.boxes, expected, atol=1e-3, strict=True)
+
+
+def test_no_images_and_no_candidates(views_store):
+    cache = ye.open(views_store)
+    assert ye.decode_targets(cache, []) == []
+    assert ye.decode_predictions(cache, [], None, cache.dense([])) == []
+    nothing = {s: x - 20 for s, x in cache.dense([0, 1]).items()}
+    found = ye.decode_predictions(cache, [0, 1], None, nothing)
+    assert [own.boxes.shape for own in found] == [(0, 4), (0, 4)]
+    assert ye.evaluate(cache, dict(enumerate(found))) == (0, 0)
 
 
 def test_a_batch_of_another_view_is_refused(views_store):

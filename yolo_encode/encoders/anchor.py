@@ -98,9 +98,8 @@ class AnchorEncoder(GridEncoder):
             raise UsageError("The anchor encoder's predictions are {stride: logits}.")
         return predictions
 
-    def best_class(self, logits: Array) -> tuple[Array, Array]:
-        best, label = logits.max(dim=-1)
-        return best.sigmoid(), label
+    def best_chance(self, logits: Array) -> Array:
+        return logits.amax(dim=-1).float().sigmoid()
 
     @staticmethod
     def cell_offset(logits: Array) -> Array:

@@ -119,8 +119,8 @@ class GridEncoder(Grid, ABC):
         """A model's output by stride, with the channels conf, tx, ty, tw, th and the classes."""
 
     @abstractmethod
-    def best_class(self, logits: Array) -> tuple[Array, Array]:
-        """The probability and the label of the likeliest class, from torch logits `[..., C]`."""
+    def best_chance(self, logits: Array) -> Array:
+        """float32: the probability of the likeliest class, from torch logits `[..., C]`."""
 
     @staticmethod
     @abstractmethod

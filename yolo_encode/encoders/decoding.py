@@ -9,7 +9,7 @@ from yolo_encode.encoders.rows import IGNORED, Rows
 from yolo_encode.encoders.tables import tables
 from yolo_encode.model.geometry import Boxes
 from yolo_encode.model.grid import Grid
-from yolo_encode.support.arrays import Array, device_of, namespace
+from yolo_encode.support.arrays import Array, namespace
 from yolo_encode.support.errors import UsageError
 
 # A box's copies differ by float32 rounding alone: of tx and ty, and of the logarithms.
@@ -17,21 +17,15 @@ _SAME_CENTRE_PX = 1e-4
 _SAME_SIDE_SHARE = 2e-6
 
 
-def slot_boxes(grid: Grid, image: Array, label: Array, slot: Array, values: Array) -> Boxes:
-    """`values` is `[R, 4]`: tx, ty and the two logarithms."""
-    xp, slots = namespace(values), tables(grid, device_of(values)).slots
-    tx, ty, tw, th = (xp.astype(values[:, column], xp.float64) for column in range(4))
+def row_boxes(rows: Rows) -> tuple[Boxes, Array]:
+    """A box for each slot that one owns, and those slots. On NumPy, in float64."""
+    owned = np.flatnonzero(rows.label != IGNORED)
+    slot, slots = rows.slot[owned], tables(rows.grid, None).slots
+    tx, ty, tw, th = rows.grid.box_values(rows.values[owned]).astype(np.float64).T
     stride = slots.stride[slot]
     cx, cy = (slots.col[slot] + tx) * stride, (slots.row[slot] + ty) * stride
-    return Boxes(image, label, cx, cy, xp.exp(tw) * slots.w[slot], xp.exp(th) * slots.h[slot])
-
-
-def row_boxes(rows: Rows) -> tuple[Boxes, Array]:
-    """A box for each slot that one owns, and those slots."""
-    owned = namespace(rows.table).nonzero(rows.label != IGNORED)[0]
-    values = rows.grid.box_values(rows.values[owned])
-    slot = rows.slot[owned]
-    return slot_boxes(rows.grid, rows.image[owned], rows.label[owned], slot, values), slot
+    w, h = np.exp(tw) * slots.w[slot], np.exp(th) * slots.h[slot]
+    return Boxes(rows.image[owned], rows.label[owned], cx, cy, w, h), slot
 
 
 def distinct(boxes: Boxes, grid: GridEncoder) -> Boxes:
@@ -52,23 +46,45 @@ def distinct(boxes: Boxes, grid: GridEncoder) -> Boxes:
     return boxes.take(order[starts])
 
 
-def flattened(grid: GridEncoder, tensors: Mapping[int, Array], channels: int) -> list[Array]:
-    """Each stride's `[B, ...]` tensor as `[B, slots, channels]`, once its shape is checked."""
-    wanted = {level.stride: (*grid.axes(level).values(), channels) for level in grid.levels}
-    given = {stride: tuple(tensor.shape[1:]) for stride, tensor in tensors.items()}
-    if given != wanted:
+def shapes(grid: GridEncoder, channels: int, images: int) -> dict[int, tuple[int, ...]]:
+    return {level.stride: (images, *grid.axes(level).values(), channels) for level in grid.levels}
+
+
+def check_shapes(
+    grid: GridEncoder, tensors: Mapping[int, Array], channels: int, images: int
+) -> None:
+    given = {stride: tuple(tensor.shape) for stride, tensor in tensors.items()}
+    if given != (wanted := shapes(grid, channels, images)):
         raise UsageError(
-            f"After the batch's dimension the shapes are {given}, "
-            f"but the view {grid.width}x{grid.height} has {wanted}."
+            f"The shapes are {given}, but at {grid.width}x{grid.height} "
+            f"a batch of {images} has {wanted}."
         )
-    return [tensors[lv.stride].reshape(-1, lv.slots, channels) for lv in grid.levels]
 
 
-def rows_of(grid: GridEncoder, dense: Mapping[int, Array]) -> Rows:
-    """The rows of the owned slots in dense targets."""
-    tensors = flattened(grid, dense, grid.channels)
-    xp, images, parts = namespace(tensors[0]), [], []
-    for level, tensor in zip(grid.levels, tensors, strict=True):
+def pick(grid: Grid, tensors: Mapping[int, Array], image: Array, slot: Array) -> Array:
+    """The channels of these slots of these images, from `{stride: [B, ..., channels]}`.
+
+    Selecting a stride's own slots would wait for a GPU to count them. So every stride is read at
+    every slot, and `where` keeps the last stride that starts at or before it. Each axis gets its
+    own index, as flattening would copy a model's output, which is usually permuted.
+    """
+    xp, picked = namespace(slot), None
+    for level in grid.levels:
+        tensor, rest, index = tensors[level.stride], slot - level.first, []
+        for length in reversed(tensor.shape[1:-1]):
+            index.append(rest % length)
+            rest = rest // length
+        own = tensor[image, *reversed(index)]
+        picked = own if picked is None else xp.where(slot[..., None] >= level.first, own, picked)
+    return picked
+
+
+def rows_of(grid: GridEncoder, dense: Mapping[int, Array], batch: int) -> Rows:
+    """The rows of the owned slots in the dense targets of a `batch` of so many images."""
+    check_shapes(grid, dense, grid.channels, batch)
+    xp, images, parts = namespace(dense[grid.strides[0]]), [], []
+    for level in grid.levels:
+        tensor = dense[level.stride].reshape(batch, level.slots, grid.channels)
         image, slot = xp.nonzero(tensor[..., 0] > 0)
         label, values = grid.label_and_values(tensor[image, slot])
         where = xp.stack([xp.astype(x, xp.float32) for x in (slot + level.first, label)], axis=1)
@@ -76,5 +92,5 @@ def rows_of(grid: GridEncoder, dense: Mapping[int, Array]) -> Rows:
         images.append(image)
     image = xp.concat(images)
     order = xp.argsort(image, stable=True)
-    offsets = xp.searchsorted(image[order], xp.arange(len(tensors[0]) + 1, device=image.device))
+    offsets = xp.searchsorted(image[order], xp.arange(batch + 1, device=image.device))
     return Rows(grid, xp.concat(parts)[order], offsets)

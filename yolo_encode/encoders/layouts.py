@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from yolo_encode.encoders.base import GridEncoder
-from yolo_encode.encoders.tables import tables
+from yolo_encode.encoders.tables import Units, tables
 from yolo_encode.support.arrays import Array, device_of, namespace, on_device
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.text import quote
 
-Units = Literal["pixels", "cells", "fraction"]
 _VALUES = ("conf", "tx", "ty", "tw", "th", "label", "x", "y", "w", "h")
 _NAMES = (*_VALUES, "classes", "0")
 
@@ -87,18 +86,14 @@ class _Plan(NamedTuple):
     position: Array | None  # int64 [S], if the slots are in another order
     runs: list[tuple[int, Array]]  # a first channel, and places in `_VALUES`
     one_hots: list[int]
-    frames: Array | None  # float32 [S, 6], if a box is wanted: col, row, and the scales of x y w h
+    units: Units | None  # None if no channel needs the box
 
 
 def _values(grid: GridEncoder, plan: _Plan, table: Array, slot: Array) -> Array:
-    """`_VALUES` for each row, without the box if it is not wanted. In float32, as on all GPUs."""
+    """`_VALUES` for each row, without the box if it is not wanted."""
     xp, label = namespace(table), table[:, 1:2]
     stored = grid.box_values(table[:, 2:])
-    box = []
-    if plan.frames is not None:
-        frame = plan.frames[slot]
-        centre, size = stored[:, :2] + frame[:, :2], xp.exp(stored[:, 2:])
-        box = [centre * frame[:, 2:4], size * frame[:, 4:]]
+    box = tables(grid, device_of(table)).boxes(slot, stored, plan.units) if plan.units else ()
     values = xp.concat([grid.conf(table), stored, label, *box], axis=1)
     if grid.ignores_slots:
         values[:, 1:] = xp.where(label < 0, 0, values[:, 1:])
@@ -127,18 +122,6 @@ def _plan(grid: GridEncoder, layout: Layout, device: Any) -> _Plan:
             for level in grid.levels
         ]
         position = on_device(np.concat(by_anchor), device)
-    wants_box = not {"x", "y", "w", "h"}.isdisjoint(layout.names)
-    frames = on_device(_frames(grid, layout.units), device) if wants_box else None
+    units = layout.units if {"x", "y", "w", "h"}.intersection(layout.names) else None
     placed = [(first, on_device(np.array(columns), device)) for first, columns in runs.items()]
-    return _Plan(axes, channel, position, placed, one_hots, frames)
-
-
-def _frames(grid: GridEncoder, units: Units) -> Array:
-    stride, col, row, w, h = tables(grid, None).slots
-    across, down = {
-        "pixels": (1, 1),
-        "cells": (stride, stride),
-        "fraction": (grid.width, grid.height),
-    }[units]
-    columns = [col, row, stride / across, stride / down, w / across, h / down]
-    return np.stack(columns, axis=1, dtype=np.float32)
+    return _Plan(axes, channel, position, placed, one_hots, units)

@@ -1,12 +1,14 @@
 """A grid's constants as arrays on a device, made once."""
 
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from yolo_encode.model.grid import Grid
-from yolo_encode.support.arrays import Array, on_device
+from yolo_encode.support.arrays import Array, namespace, on_device
+
+Units = Literal["pixels", "cells", "fraction"]
 
 
 class Levels(NamedTuple):
@@ -43,6 +45,7 @@ class Tables:
     def __init__(self, grid: Grid, device: Any) -> None:
         self._grid, self._device = grid, device
         self._shapes = [np.array(level, float) for level in grid.shapes]
+        self._frames: dict[Units, Array] = {}
 
     def _columns(self, parts: list[Any]) -> list[Array]:
         columns = zip(*parts, strict=True)
@@ -82,6 +85,24 @@ class Tables:
             stride = np.full(level.slots, float(level.stride))
             parts.append((stride, col.astype(float), row.astype(float), *shapes[rank].T))
         return Slots(*self._columns(parts))
+
+    def boxes(self, slot: Array, values: Array, units: Units = "pixels") -> tuple[Array, Array]:
+        """`[..., 2]` centres and sizes, from `[..., 4]` tx, ty and logarithms in these slots.
+
+        All is float32, since some GPUs have no float64.
+        """
+        if units not in self._frames:
+            stride, col, row, w, h = tables(self._grid, None).slots
+            across, down = {
+                "pixels": (1, 1),
+                "cells": (stride, stride),
+                "fraction": (self._grid.width, self._grid.height),
+            }[units]
+            columns = [col, row, stride / across, stride / down, w / across, h / down]
+            self._frames[units] = on_device(np.stack(columns, 1, dtype=np.float32), self._device)
+        frame = self._frames[units][slot]
+        cell, step, shape = frame[..., :2], frame[..., 2:4], frame[..., 4:]
+        return (cell + values[..., :2]) * step, namespace(values).exp(values[..., 2:]) * shape
 
 
 @lru_cache(maxsize=32)

@@ -59,14 +59,16 @@ class V1Encoder(GridEncoder):
         return slots[:, 1], slots[:, 2:]
 
     def logits(self, predictions: Any) -> Mapping[int, Array]:
-        if isinstance(predictions, Mapping):
+        if not isinstance(predictions, tuple | list) or len(predictions) != 3:
             raise UsageError("v1's predictions are the tuple (conf, cls, box).")
         conf, classes, box = predictions
+        conf = conf[..., None] if conf.ndim == 2 else conf  # as the loss takes it too
+        if not conf.shape[:-1] == classes.shape[:-1] == box.shape[:-1] or box.shape[-1] != 4:
+            raise UsageError("v1's predictions are [B, cells, 1], [B, cells, C] and [B, cells, 4].")
         return {self.strides[0]: namespace(conf).concat([conf, box, classes], axis=-1)}
 
-    def best_class(self, logits: Array) -> tuple[Array, Array]:
-        chance, label = logits.softmax(dim=-1).max(dim=-1)
-        return chance, label
+    def best_chance(self, logits: Array) -> Array:
+        return logits.float().softmax(dim=-1).amax(dim=-1)
 
     @staticmethod
     def cell_offset(logits: Array) -> Array:

@@ -1,25 +1,27 @@
 """Targets in the form that the losses use, from rows or from dense tensors."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from yolo_encode.encoders.decoding import pick, shapes
 from yolo_encode.encoders.rows import Rows
 from yolo_encode.support.arrays import Array, to_torch
 
 
-class Targets:
+class Targets(ABC):
     """Every slot's conf, and a list of R slots that includes all those that boxes own."""
 
     shapes: dict[int, tuple[int, ...]]  # of the dense tensors, by stride
     conf: dict[int, Tensor]  # the first channel of each of those
     listed: Tensor  # [R, channels]: all channels of the listed slots
 
+    @abstractmethod
     def pick(self, logits: Mapping[int, Tensor]) -> Tensor:
         """`[R, K]`: of `{stride: [B, ..., K]}`, the listed slots. Ignored ones are zeros."""
-        raise NotImplementedError
 
 
 def as_targets(targets: Rows | Mapping[int, Array], device: Any) -> Targets:
@@ -44,8 +46,8 @@ class _FromRows(Targets):
 
     def __init__(self, rows: Rows) -> None:
         grid, batch = rows.grid, len(rows)
-        self._levels, self._image, self._slot = grid.levels, rows.image, rows.slot
-        self.shapes = {level.stride: (batch, *grid.shape(level)) for level in grid.levels}
+        self._grid, self._image, self._slot = grid, rows.image, rows.slot
+        self.shapes = shapes(grid, grid.channels, batch)
 
         one_hot = rows.label[:, None] == torch.arange(grid.one_hot, device=rows.table.device)
         self.listed = torch.cat([grid.leading_channels(rows.table), one_hot], dim=1)
@@ -58,24 +60,5 @@ class _FromRows(Targets):
         }
 
     def pick(self, logits: Mapping[int, Tensor]) -> Tensor:
-        # Selecting a stride's own rows would wait for their count. So every stride is read at
-        # every row, and `where` keeps the last stride that starts at or before the row's slot.
-        picked: Any = 0
-        for level in self._levels:
-            tensor, within = logits[level.stride], self._slot - level.first
-            own = tensor[self._image, *_unravelled(within, tensor.shape[1:-1])]
-            picked = torch.where(within[:, None] >= 0, own, picked)
+        picked = pick(self._grid, logits, self._image, self._slot)
         return torch.where(self.listed[:, :1] > 0, picked, 0)
-
-
-def _unravelled(flat: Tensor, shape: tuple[int, ...]) -> list[Tensor]:
-    """An index for each axis; numbers out of range wrap around.
-
-    Flattening the logits instead would copy them, as a model's are usually permuted.
-    `torch.unravel_index` copies the shape to the device at each call, and so waits for it.
-    """
-    indices = []
-    for length in reversed(shape):
-        indices.append(flat % length)
-        flat = flat // length
-    return indices[::-1]

@@ -1,0 +1,103 @@
+"""A model's logits to boxes in each picture's own pixels, a batch at a time on their device."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from yolo_encode.encoders.base import GridEncoder
+from yolo_encode.encoders.decoding import check_shapes, pick
+from yolo_encode.encoders.suppression import nms
+from yolo_encode.encoders.tables import tables
+from yolo_encode.model.geometry import to_source
+from yolo_encode.model.views import View
+from yolo_encode.support.arrays import Array, namespace, to_numpy, to_torch
+from yolo_encode.support.errors import UsageError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Predictions = Mapping[int, Array] | tuple[Array, Array, Array]
+MIN_SCORE, NMS_IOU, MOST = 0.05, 0.5, 100
+_CANDIDATES_A_BOX = 30  # NMS sees this many slots, by score, for each box that it may keep
+
+
+class Detections(NamedTuple):
+    """One image's boxes, on the CPU."""
+
+    boxes: Tensor  # float64 [n, 4]: x1, y1, x2, y2 in source pixels
+    labels: Tensor  # int64 [n]
+    scores: Tensor  # float32 [n], falling; 1 for targets
+
+
+class Found(NamedTuple):
+    """A batch's boxes in input pixels, as NumPy columns that are ordered by image."""
+
+    image: Array
+    xyxy: Array
+    label: Array
+    score: Array
+
+    def detections(self, sizes: Array, views: Sequence[View], resize: str) -> list[Detections]:
+        """For source images of `[B, 2]` sizes, each shown in its view."""
+        edges, each = np.searchsorted(self.image, np.arange(len(views) + 1)), []
+        for size, view, start, stop in zip(sizes, views, edges[:-1], edges[1:], strict=True):
+            boxes = to_source(self.xyxy[start:stop].astype(np.float64), size, view, resize)
+            columns = boxes, self.label[start:stop], self.score[start:stop]
+            each.append(Detections(*map(to_torch, columns)))
+        return each
+
+
+def find_boxes(
+    grid: GridEncoder,
+    predictions: Predictions,
+    images: int,
+    min_score: float,
+    nms_iou: float,
+    most: int,
+) -> Found:
+    """The best boxes of a batch of so many `images`, after NMS within each class."""
+    if not (0 <= min_score <= 1 and 0 <= nms_iou <= 1 and most >= 0):
+        raise UsageError("min_score and nms_iou are between 0 and 1, and most is at least 0.")
+    logits = {stride: to_torch(x).detach() for stride, x in grid.logits(predictions).items()}
+    check_shapes(grid, logits, 5 + grid.classes, images)
+    slot, score = _candidates(grid, logits, min_score, _CANDIDATES_A_BOX * max(most, MOST))
+
+    xp = namespace(slot)
+    own = pick(grid, logits, xp.arange(images, device=slot.device)[:, None], slot).float()
+    # An untrained model's sizes could overflow exp.
+    values = xp.concat([grid.cell_offset(own[..., 1:3]), own[..., 3:5].clamp(-20, 20)], axis=-1)
+    centre, size = tables(grid, slot.device).boxes(slot, values)
+    xyxy = xp.concat([centre - size / 2, centre + size / 2], axis=-1)
+    alive = (score >= min_score) & xyxy.isfinite().all(dim=-1)
+    columns: list[Array] = [xyxy, own[..., 5:].argmax(dim=-1), score]
+    if slot.device.type == "cpu":  # where NumPy's many small steps are quicker than torch's
+        alive, *columns = map(to_numpy, (alive, *columns))
+
+    kept = namespace(alive).nonzero(nms(columns[0], columns[1], alive, nms_iou, most))
+    return Found(to_numpy(kept[0]), *(to_numpy(column[kept]) for column in columns))
+
+
+def _candidates(
+    grid: GridEncoder, logits: Mapping[int, Tensor], min_score: float, most: int
+) -> tuple[Tensor, Tensor]:
+    """`[B, K]` slots that score enough and their scores, best first. Padding scores -1."""
+    import torch
+
+    parts = [
+        logits[stride][..., 0].float().sigmoid() * grid.best_chance(logits[stride][..., 5:])
+        for stride in grid.strides
+    ]
+    score = torch.cat([part.flatten(1) for part in parts], dim=1)
+    image, slot = torch.nonzero(score >= min_score).T.contiguous()
+
+    # Each image's few candidates move to the start of a row, so that the sort has little to do.
+    starts = torch.searchsorted(image, torch.arange(len(score), device=image.device))
+    place = torch.arange(len(image), device=image.device) - starts[image]
+    shape = len(score), int(place.max()) + 1 if len(place) else 0
+    slots, scores = slot.new_zeros(shape), score.new_full(shape, -1)
+    slots[image, place], scores[image, place] = slot, score[image, slot]
+    scores, order = scores.sort(dim=1, descending=True, stable=True)
+    return slots.gather(1, order[:, :most]), scores[:, :most]
