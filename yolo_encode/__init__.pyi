@@ -1,5 +1,6 @@
 from .encoders.encoder import Encoder as Encoder
 from .encoders.layouts import Layout as Layout
+from .encoders.predictions import Detections as Detections
 from .encoders.rows import Rows as Rows
 from .formats.coco import read_coco as read_coco
 from .formats.voc import read_voc as read_voc
@@ -15,6 +16,7 @@ from .pipeline.building import BuildResult as BuildResult
 from .pipeline.building import build as build
 from .store.cache import Cache as Cache
 from .store.cache import open as open
+from .store.recipe import Recipe as Recipe
 from .store.settings import Settings as Settings
 from .support.errors import DeviceError as DeviceError
 from .support.errors import Error as Error
@@ -26,7 +28,6 @@ from .training.batch import Batch as Batch
 from .training.dataset import Dataset as Dataset
 from .training.dataset import Sample as Sample
 from .training.dataset import collate as collate
-from .training.detections import Detections as Detections
 from .training.detections import decode_predictions as decode_predictions
 from .training.detections import decode_targets as decode_targets
 from .training.loader import Loader as Loader
