@@ -59,7 +59,7 @@ def _jpeg(rng: np.random.Generator, size: tuple[int, int]) -> bytes:
     """Smoothed noise of about as many bytes as a photo: 160 KB at COCO's size, 4 MB at 12 MP."""
     grain, file = (3 if max(size) <= SIZE else 6), io.BytesIO()
     noise = rng.integers(256, size=(size[1] // grain, size[0] // grain, 3), dtype=np.uint8)
-    Image.fromarray(noise).resize(size).save(file, "JPEG", quality=88)
+    Image.fromarray(noise).resize(size).save(file, "JPEG", quality=90)
     return file.getvalue()
 
 

@@ -45,6 +45,8 @@ def _output(path: Path, *suffixes: str) -> Path:
 @option("--count", "most", default=9, type=click.IntRange(1), help="How many. [default: 9]")
 @view_option
 @option("--stride", type=int, help="Only this stride's grid, cells and boxes.")
+@option("--augment", is_flag=True, help="As one batch of the Loader, with mosaic and the rest.")
+@option("--seed", type=click.IntRange(0), help="With --augment: another draw. [default: 0]")
 @option("--font", type=click.Path(exists=True), help="A font file, for names in other scripts.")
 def show(
     store: str,
@@ -56,11 +58,15 @@ def show(
     view: str | None,
     stride: int | None,
     images: list[str] | None,
+    augment: bool,
+    seed: int | None,
     font: str | None,
 ) -> None:
     """Draw images as the network sees them, with the boxes decoded from their targets."""
     from yolo_encode.inspection import choosing, sheet
 
+    if seed is not None and not augment:
+        raise UsageError("--seed applies only to --augment.")
     cache, lines = _open(store, view), []
     chosen = choosing.named(cache, ids, indices)
     if worst:
@@ -69,8 +75,14 @@ def show(
             lines.append("No image loses a box.")
     chosen = chosen or choosing.spread(cache, most)
     painter = sheet.painter(cache, view, stride, images, font, len(chosen))
-    picture, panels = sheet.draw_sheet(painter, chosen)
-    picture.save(_output(output, ".png"), compress_level=3)
+    sheet.check_count(len(chosen))
+    if augment:
+        from yolo_encode.inspection.augmented import augmented_panels  # imports torch
+
+        panels = augmented_panels(painter, chosen, images, seed or 0)
+    else:
+        panels = [painter.panel(index) for index in chosen]
+    sheet.draw_sheet(painter, panels).save(_output(output, ".png"), compress_level=3)
 
     lines.append(f"Wrote {output}: {count(len(panels), 'image')} in the view {painter.view.name}.")
     if problems := [panel.problem for panel in panels if panel.problem]:

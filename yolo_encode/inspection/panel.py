@@ -12,12 +12,14 @@ from PIL.ImageFont import FreeTypeFont
 from yolo_encode.encoders.decoding import distinct, row_boxes
 from yolo_encode.encoders.rows import IGNORED, Rows
 from yolo_encode.encoders.tables import tables
+from yolo_encode.images.pixels import Pixels
 from yolo_encode.model.annotations import Kind
 from yolo_encode.model.fates import Fate, is_lost
-from yolo_encode.model.geometry import corners, to_input
+from yolo_encode.model.geometry import Boxes, corners, to_input
 from yolo_encode.model.views import View
 from yolo_encode.store.cache import Cache
 from yolo_encode.store.pictures import Pictures
+from yolo_encode.support.arrays import Array
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.text import printable
 
@@ -58,33 +60,43 @@ class Painter:
     scale: float
 
     def panel(self, index: int) -> Panel:
-        picture, problem = self._background(index)
+        try:
+            pixels, problem = self.pictures.load(index, self.view), None
+        except InputError as error:
+            pixels, problem = self.pictures.blank(index, self.view), str(error)
+        data = self.cache.boxes.of_images(np.array([index]))
+        frame = data.sizes, self.view, self.cache.settings.resize
+        boxes = to_input(data.xyxy, data.labels, data.image, *frame)
+        first, last = self.cache.boxes.offsets[index : index + 2]
+        fates = self.cache.fates(self.view.name)[first:last]
         rows = self.cache.rows([index], self.view.name)
+        picture, counts = self.drawn(pixels, rows, boxes, fates, data.kinds)
+        return Panel(picture, self.title(index), counts, problem)
+
+    def title(self, index: int) -> str:
+        own_id, file_name = self.cache.ids[index], self.cache.file_names[index]
+        named = own_id if file_name.startswith(f"{own_id}.") else f"id {own_id}  {file_name}"
+        return printable(f"#{index}  {named}")
+
+    def drawn(
+        self, pixels: Pixels, rows: Rows, boxes: Boxes, fates: Array, kinds: Array
+    ) -> tuple[Image.Image, str]:
+        """One input with its rows and those of its boxes that own none, and their counts."""
+        size = [max(round(side * self.scale), 1) for side in self.view.size]
+        picture = Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR)
         pen = ImageDraw.Draw(picture, "RGBA")
         self._cells(pen, rows)
-        left_out = self._not_encoded(index)
+        left_out = self._not_encoded(boxes, fates, kinds)
         marks = [*self._decoded(rows), *sorted(left_out, key=lambda mark: mark.style == "lost")]
         for mark in marks:
             outline(pen, mark)
         self._labels(pen, marks[::-1], picture.size)
 
         lost = sum(mark.style == "lost" for mark in left_out)
-        first, last = self.cache.boxes.offsets[index : index + 2]
-        counts = [(last - first - len(left_out), "encoded"), (lost, "lost")]
-        counts += [(len(left_out) - lost, "dropped")]
-        words = ", ".join(f"{number} {what}" for number, what in counts if number) or "no boxes"
-        own_id, file_name = self.cache.ids[index], self.cache.file_names[index]
-        named = own_id if file_name.startswith(f"{own_id}.") else f"id {own_id}  {file_name}"
-        return Panel(picture, printable(f"#{index}  {named}"), words, problem)
-
-    def _background(self, index: int) -> tuple[Image.Image, str | None]:
-        try:
-            pixels, problem = self.pictures.load(index, self.view), None
-        except InputError as error:
-            pixels, problem = self.pictures.blank(index, self.view), str(error)
-        picture = Image.fromarray(pixels)
-        size = [max(round(side * self.scale), 1) for side in picture.size]
-        return picture.resize(size, Image.Resampling.BILINEAR), problem
+        counts = {"encoded": len(fates) - len(left_out), "lost": lost}
+        counts["dropped"] = len(left_out) - lost
+        words = ", ".join(f"{number} {what}" for what, number in counts.items() if number)
+        return picture, words or "no boxes"
 
     def _cells(self, pen: ImageDraw.ImageDraw, rows: Rows) -> None:
         step = (self.stride or rows.grid.strides[-1]) * self.scale
@@ -116,20 +128,14 @@ class Painter:
             )
         ]
 
-    def _not_encoded(self, index: int) -> list[Mark]:
-        data = self.cache.boxes
-        own = np.arange(*data.offsets[index : index + 2])
-        fates = self.cache.fates(self.view.name)
-        own = own[fates[own] != Fate.ENCODED]
-        frame = data.sizes[[index]], self.view, self.cache.settings.resize
-        placed = corners(to_input(data.xyxy[own], own, np.zeros_like(own), *frame)) * self.scale
-        marks = []
-        for at, box in zip(own, placed.tolist(), strict=True):
-            name = self._name(data.labels[at])
+    def _not_encoded(self, boxes: Boxes, fates: Array, kinds: Array) -> list[Mark]:
+        own, marks = np.flatnonzero(fates != Fate.ENCODED), []
+        for at, box in zip(own, (corners(boxes)[own] * self.scale).tolist(), strict=True):
+            name = self._name(boxes.label[at])
             if is_lost(fates[at]):
                 marks.append(Mark(tuple(box), "lost", LOST, f"lost: {name}"))
             else:
-                why = "tiny" if fates[at] == Fate.TINY else Kind(data.kinds[at]).name.lower()
+                why = "tiny" if fates[at] == Fate.TINY else Kind(kinds[at]).name.lower()
                 marks.append(Mark(tuple(box), "dropped", DROPPED, f"{why}: {name}"))
         return marks
 

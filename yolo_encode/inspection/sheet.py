@@ -47,10 +47,12 @@ def painter(
     return Painter(cache, own, stride, cache.pictures(images), load_font(font, 11), scale)
 
 
-def draw_sheet(using: Painter, indices: Sequence[int]) -> tuple[Image.Image, list[Panel]]:
-    if len(indices) > MOST_PANELS:
-        raise UsageError(f"A sheet has at most {MOST_PANELS} images, not {len(indices)}.")
-    panels = list(map(using.panel, indices))
+def check_count(panels: int) -> None:
+    if panels > MOST_PANELS:
+        raise UsageError(f"A sheet has at most {MOST_PANELS} images, not {panels}.")
+
+
+def draw_sheet(using: Painter, panels: Sequence[Panel]) -> Image.Image:
     width, height = panels[0].picture.size
     across = min(len(panels), max(3, math.ceil(math.sqrt(len(panels)))))
     across = 2 if len(panels) == 4 else across
@@ -70,7 +72,7 @@ def draw_sheet(using: Painter, indices: Sequence[int]) -> tuple[Image.Image, lis
             title = title[:-2] + "\N{HORIZONTAL ELLIPSIS}" if len(title) > 2 else ""
         pen.text((x, y + height + 5), title, INK, font)
         pen.text((x + width, y + height + 5), counts, _MUTED, font, anchor="ra")
-    return sheet, panels
+    return sheet
 
 
 def _header(pen: ImageDraw.ImageDraw, using: Painter, font: ImageFont.FreeTypeFont) -> None:
