@@ -6,13 +6,12 @@ python examples/train.py cache/voc-anchor-train.zarr cache/voc-anchor-val.zarr
 import math
 import time
 from collections.abc import Iterator
-from itertools import count
+from itertools import islice
 from typing import Any
 
 import click
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
 
 import yolo_encode as ye
 
@@ -27,9 +26,9 @@ def layer(before: int, after: int, stride: int = 1) -> nn.Module:
 class Detector(nn.Module):
     """A plain backbone, a top-down path, and a head at each of the store's strides."""
 
-    def __init__(self, cache: ye.Cache) -> None:
+    def __init__(self, recipe: ye.Recipe) -> None:
         super().__init__()
-        grid = cache.encoder.grid()
+        grid = recipe.encoder.grid()
         self.levels, self.is_v1, self.outputs = grid.levels, grid.anchors is None, 5 + grid.classes
         self.down, self.up, self.heads = nn.ModuleDict(), nn.ModuleDict(), nn.ModuleDict()
         before = 3
@@ -68,26 +67,26 @@ class Detector(nn.Module):
         return {stride: x.unflatten(-1, (-1, self.outputs)) for stride, x in logits.items()}
 
 
-def batches(dataset: ye.Dataset, batch_size: int, workers: int) -> Iterator[ye.Batch]:
-    sampler = ye.BatchSampler(dataset, batch_size)
-    loader = DataLoader(dataset, batch_sampler=sampler, collate_fn=ye.collate, num_workers=workers)
-    for epoch in count():
-        sampler.set_epoch(epoch)
-        yield from loader
+def batches(loader: ye.Loader, steps: int) -> Iterator[ye.Batch]:
+    """The epochs that start in the last quarter have plain images, like those that are scored."""
+    for done in range(0, steps, len(loader)):
+        if done >= 0.75 * steps:
+            loader.augment = None
+        yield from islice(loader, steps - done)
 
 
 @torch.no_grad()
-def ap50(model: Detector, dataset: ye.Dataset, device: str) -> float:
+def ap50(model: Detector, loader: ye.Loader) -> float:
     model.eval()
     found: dict[int, ye.Detections] = {}
-    for batch in DataLoader(dataset, batch_size=16, collate_fn=ye.collate):
-        logits = model(batch.images.to(device))
+    for batch in loader:
+        logits = model(batch.images)
         boxes = ye.decode_predictions(
-            dataset.cache, batch.indices, batch.views, logits, min_score=0.01
+            loader.cache, batch.indices, batch.views, logits, min_score=0.01
         )
         found.update(zip(batch.indices, boxes, strict=True))
     model.train()
-    return ye.evaluate(dataset.cache, found).ap50
+    return ye.evaluate(loader.cache, found).ap50
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
@@ -95,43 +94,47 @@ def ap50(model: Detector, dataset: ye.Dataset, device: str) -> float:
 @click.argument("val_store")
 @click.option("--steps", default=600, type=click.IntRange(1))
 @click.option("--batch-size", default=8)
-@click.option("--workers", default=0)
+@click.option("--workers", default=0, help="Threads that load images. 0 is one for each core.")
+@click.option("--augment/--no-augment", default=True, help="Mosaic, zoom, flips and colour.")
 @click.option("--device", default="cuda" if torch.cuda.is_available() else "cpu")
-@click.option("--save", help="Write the trained weights to this file.")
+@click.option("--save", help="Write the weights and their recipe to this file, for predict.py.")
 def main(
     train_store: str,
     val_store: str,
     steps: int,
     batch_size: int,
     workers: int,
+    augment: bool,
     device: str,
     save: str | None,
 ) -> None:
     torch.manual_seed(0)
-    train, val = ye.Dataset(train_store), ye.Dataset(val_store)
+    train = ye.Loader(train_store, batch_size, device=device, threads=workers or None)
+    train.augment = ye.Augment() if augment else None
+    first_view = ye.open(val_store).views[0]
+    val = ye.Loader(ye.open(val_store, views=first_view), device=device, shuffle=False)
     if (val.cache.classes, val.cache.anchors) != (train.cache.classes, train.cache.anchors):
         raise click.UsageError(f"Build {val_store} with --like {train_store}.")
     if not WIDTHS.keys() >= set(train.cache.encoder.grid().strides):
         raise click.UsageError(f"This model has only the strides {list(WIDTHS)}.")
-    model = Detector(train.cache).to(device)
+    model = Detector(train.cache.recipe).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
     started = time.perf_counter()
-    for step, batch in zip(range(1, steps + 1), batches(train, batch_size, workers), strict=False):
-        batch = batch.to(device)
-        logits, targets = model(batch.images), batch.dense()
+    for step, batch in enumerate(batches(train, steps), start=1):
+        logits = model(batch.images)
         if model.is_v1:
-            loss = ye.v1_loss(logits[0], logits[1], logits[2], targets)
+            loss = ye.v1_loss(logits[0], logits[1], logits[2], batch.rows)
         else:
-            loss = ye.anchor_loss(logits, targets)
+            loss = ye.anchor_loss(logits, batch.rows)
         optimizer.zero_grad()
         torch.autograd.backward(loss.total)
         optimizer.param_groups[0]["lr"] = 4e-3 * min(step / 30, 1 - step / (steps + 1))
         optimizer.step()
         if step % max(steps // 4, 10) == 0 or step == steps:
-            score, seconds = ap50(model, val, device), time.perf_counter() - started
+            score, seconds = ap50(model, val), time.perf_counter() - started
             print(f"step {step}  {seconds:.0f} s  loss {loss.total.item():.2f}  AP50 {score:.3f}")
     if save:
-        torch.save(model.state_dict(), save)
+        torch.save({"weights": model.state_dict(), "recipe": train.cache.recipe.to_json()}, save)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ def _open(store: str, view: str | None) -> "Cache":
     return open(store, views=view or read_contents(locate(store)).manifest.settings.views[0].name)
 
 
-def _output(path: Path, *suffixes: str) -> Path:
+def output_path(path: Path, *suffixes: str) -> Path:
     """The suffix keeps a slip from overwriting an annotation file."""
     if path.suffix.lower() not in suffixes:
         raise UsageError(f"--output {path} must end in {suffixes[0]}.")
@@ -82,7 +82,7 @@ def show(
         panels = augmented_panels(painter, chosen, images, seed or 0)
     else:
         panels = [painter.panel(index) for index in chosen]
-    sheet.draw_sheet(painter, panels).save(_output(output, ".png"), compress_level=3)
+    sheet.draw_sheet(painter, panels).save(output_path(output, ".png"), compress_level=3)
 
     lines.append(f"Wrote {output}: {count(len(panels), 'image')} in the view {painter.view.name}.")
     if problems := [panel.problem for panel in panels if panel.problem]:
@@ -100,7 +100,7 @@ def report(store: str, output: Path, view: str | None, images: list[str] | None)
     from yolo_encode.inspection.report import make_report
 
     page = make_report(_open(store, view), view, images)
-    _output(output, ".html", ".htm").write_bytes(page)
+    output_path(output, ".html", ".htm").write_bytes(page)
     terminal.echo([f"Wrote {output}"])
 
 

@@ -90,7 +90,7 @@ class Painter:
         marks = [*self._decoded(rows), *sorted(left_out, key=lambda mark: mark.style == "lost")]
         for mark in marks:
             outline(pen, mark)
-        self._labels(pen, marks[::-1], picture.size)
+        write_labels(pen, marks[::-1], picture.size, self.font)
 
         lost = sum(mark.style == "lost" for mark in left_out)
         counts = {"encoded": len(fates) - len(left_out), "lost": lost}
@@ -144,24 +144,27 @@ class Painter:
         # The font may lack a script's letters, and the number still tells the classes apart.
         return name if name.isascii() else f"{label} {name}"
 
-    def _labels(self, pen: ImageDraw.ImageDraw, marks: list[Mark], size: tuple[int, int]) -> None:
-        """Each label at its box's first free corner. One with no room is left out."""
-        height, taken = round(self.font.size) + 4, np.zeros(size[::-1], bool)
-        for mark in marks:  # no label may hide a small box that was lost
-            x1, y1, x2, y2 = (max(round(side), 0) for side in mark.box)
-            taken[y1:y2, x1:x2] |= mark.style == "lost" and y2 - y1 < 3 * height
-        widths = {text: round(self.font.getlength(text)) + 6 for text in {m.text for m in marks}}
-        for mark in marks:
-            (x1, y1, x2, y2), width = map(round, mark.box), widths[mark.text]
-            inside = [(x1, y1)] if y2 - y1 > 3 * height else []
-            for x, y in [(x1, y1 - height), *inside, (x1, y2), (x2, y1), (x1 - width, y1)]:
-                x, y = max(min(x, size[0] - width), 0), max(min(y, size[1] - height), 0)
-                if not (room := taken[y : y + height, x : x + width]).any():
-                    room[:] = True
-                    pen.rectangle((x, y, x + width, y + height), (*mark.colour, 225))
-                    ink = "white" if mark.style == "lost" else INK
-                    pen.text((x + 3, y + 1), mark.text, ink, self.font)
-                    break
+
+def write_labels(
+    pen: ImageDraw.ImageDraw, marks: list[Mark], size: tuple[int, int], font: FreeTypeFont
+) -> None:
+    """Each label at its box's first free corner. One with no room is left out."""
+    height, taken = round(font.size) + 4, np.zeros(size[::-1], bool)
+    for mark in marks:  # no label may hide a small box that was lost
+        x1, y1, x2, y2 = (max(round(side), 0) for side in mark.box)
+        taken[y1:y2, x1:x2] |= mark.style == "lost" and y2 - y1 < 3 * height
+    widths = {text: round(font.getlength(text)) + 6 for text in {m.text for m in marks}}
+    for mark in marks:
+        (x1, y1, x2, y2), width = map(round, mark.box), widths[mark.text]
+        inside = [(x1, y1)] if y2 - y1 > 3 * height else []
+        for x, y in [(x1, y1 - height), *inside, (x1, y2), (x2, y1), (x1 - width, y1)]:
+            x, y = max(min(x, size[0] - width), 0), max(min(y, size[1] - height), 0)
+            if not (room := taken[y : y + height, x : x + width]).any():
+                room[:] = True
+                pen.rectangle((x, y, x + width, y + height), (*mark.colour, 225))
+                ink = "white" if mark.style == "lost" else INK
+                pen.text((x + 3, y + 1), mark.text, ink, font)
+                break
 
 
 def outline(pen: ImageDraw.ImageDraw, mark: Mark) -> None:

@@ -16,7 +16,7 @@ from yolo_encode.support.text import some
 
 MOST_PANELS = 100
 _GAP, _CAPTION, _HEADER, _LEAST_WIDTH = 12, 24, 62, 640
-_MUTED = (95, 104, 114)
+MUTED = (95, 104, 114)
 
 
 def load_font(path: str | None, size: int) -> ImageFont.FreeTypeFont:
@@ -67,12 +67,23 @@ def draw_sheet(using: Painter, panels: Sequence[Panel]) -> Image.Image:
     for place, own in enumerate(panels):
         x, y = _GAP + place % across * step_x, _HEADER + place // across * step_y
         sheet.paste(own.picture, (x, y))
-        counts, title = f"{own.counts} (no image)" if own.problem else own.counts, own.title[:200]
-        while title and font.getlength(f"{title}   {counts}") > width:
-            title = title[:-2] + "\N{HORIZONTAL ELLIPSIS}" if len(title) > 2 else ""
-        pen.text((x, y + height + 5), title, INK, font)
-        pen.text((x + width, y + height + 5), counts, _MUTED, font, anchor="ra")
+        write_caption(pen, own, (x, y + height + 5), width, font)
     return sheet
+
+
+def write_caption(
+    pen: ImageDraw.ImageDraw,
+    own: Panel,
+    corner: tuple[int, int],
+    width: int,
+    font: ImageFont.FreeTypeFont,
+) -> None:
+    """The title at the left, cut to fit, and the counts at the right."""
+    counts, title = f"{own.counts} (no image)" if own.problem else own.counts, own.title[:200]
+    while title and font.getlength(f"{title}   {counts}") > width:
+        title = title[:-2] + "\N{HORIZONTAL ELLIPSIS}" if len(title) > 2 else ""
+    pen.text(corner, title, INK, font)
+    pen.text((corner[0] + width, corner[1]), counts, MUTED, font, anchor="ra")
 
 
 def _header(pen: ImageDraw.ImageDraw, using: Painter, font: ImageFont.FreeTypeFont) -> None:
@@ -94,5 +105,5 @@ def _header(pen: ImageDraw.ImageDraw, using: Painter, font: ImageFont.FreeTypeFo
             pen.rectangle(box, (*colour, 110), colour)
         else:
             panel.outline(pen, Mark(box, style, colour, text))
-        pen.text((x + 30, 36), text, _MUTED, font)
+        pen.text((x + 30, 36), text, MUTED, font)
         x += font.getlength(text) + 50

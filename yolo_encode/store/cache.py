@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from yolo_encode.store.pictures import Pictures
+    from yolo_encode.store.recipe import Recipe
 
 Indices = Sequence[int] | Array
 Views = str | Sequence[str] | None
@@ -82,6 +83,13 @@ class Cache:
     def encoder(self) -> Encoder:
         """The encoder with this store's settings, for boxes that were augmented."""
         return Encoder(len(self.classes), self.settings)
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """What a model that is trained on this store must be saved with."""
+        from yolo_encode.store.recipe import Recipe  # spares those who only read targets
+
+        return Recipe.of(self.classes, self.settings)
 
     @property
     def ids(self) -> Sequence[str]:
