@@ -6,6 +6,9 @@ import pytest
 
 from tests.helpers import refusal, run_json, voc_folder, voc_object, voc_xml, write, write_image
 from yolo_encode import InputError, read_voc
+from yolo_encode.formats.parsed import BadFile
+from yolo_encode.formats.voc.document import texts_of, xml_parser
+from yolo_encode.formats.voc.templates import Reader
 
 BOX = [10, 20, 50, 60]
 PLAIN = voc_xml(voc_object("chât"))
@@ -264,3 +267,22 @@ def test_a_fractional_box_is_continuous_already(tmp_path):
     objects = voc_object(box=(10, 20, 50.5, 60)), voc_object()
     assert read_one(tmp_path, *objects).xyxy.tolist() == [[10, 20, 50.5, 60], BOX]
     assert read_one(tmp_path, *objects, pixels="darknet").xyxy[0].tolist() == [9, 19, 49.5, 59]
+
+
+@pytest.mark.parametrize(
+    "content", [*SAME.values(), *(bad for bad, _ in BAD_FILES.values())], ids=[*SAME, *BAD_FILES]
+)
+def test_files_of_one_markup_read_as_each_does_alone(content):
+    content = content if isinstance(content, bytes) else content.encode()
+    texts = [b"60", b"6 0 ", b"a&amp;b", b"6]]>", b"\xff", b"\x01", b" 7", b"6\r\n1", b"8", b"a>b"]
+    contents = [content.replace(b"60", text) for text in texts for _ in range(4)]
+    contents += [own.replace("chât".encode(), b"x") for own in contents] + ["unreadable"] * 4
+
+    def alone(own):
+        try:
+            return list(texts_of(own, xml_parser()))
+        except BadFile as error:
+            return str(error)
+
+    together = [str(x) if isinstance(x, BadFile) else list(x) for x in map(Reader().read, contents)]
+    assert together == [*map(alone, contents)]

@@ -101,4 +101,5 @@ def stem(path: str) -> str:
 def image_ids(paths: Sequence[str], among: Sequence[str]) -> list[str]:
     """Each file's stem, or its path where several of the files `among` have that stem."""
     uses = Counter(map(stem, among))
-    return [name if uses[name := stem(path)] < 2 else path.rpartition(".")[0] for path in paths]
+    names = zip(map(stem, paths), paths, strict=True)
+    return [name if uses[name] < 2 else path.rpartition(".")[0] for name, path in names]

@@ -1,0 +1,150 @@
+"""One VOC XML file as the texts of the tags that matter."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from lxml import etree
+from lxml.etree import _Element as Element
+
+from yolo_encode.formats.parsed import BadFile
+from yolo_encode.formats.values import enclosing_rotated, number
+from yolo_encode.support.text import quote, to_text
+
+Texts = Sequence[str]
+"""The file name, width and height, and then for each box its name, difficult flag, rotation in
+degrees, xmin, ymin, xmax and ymax. What is missing is empty."""
+IMAGE_TEXTS, BOX_TEXTS = 3, 7
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_NO_BOX = [math.nan] * 4
+_OTHER_TOOLS = {
+    "annotations": "CVAT's own XML",
+    "dataset": "dlib's imglab XML",
+    "doc": "Colabeler's XML",
+    "html": "a web page",
+}
+
+
+class _PlainTags(dict[object, str]):
+    """Each tag in lower case and without its namespace, worked out once."""
+
+    def __missing__(self, tag: object) -> str:
+        return self.setdefault(tag, str(tag).rpartition("}")[2].lower())
+
+
+_PLAIN = _PlainTags()
+
+
+def xml_parser() -> etree.XMLParser:
+    return etree.XMLParser(
+        resolve_entities="internal",  # never a file's or the network's
+        remove_comments=True,
+        remove_pis=True,
+        remove_blank_text=True,
+        collect_ids=False,
+    )
+
+
+def texts_of(content: bytes | str, parser: etree.XMLParser) -> Texts:
+    """`content` is what `read_label_file` gave."""
+    if isinstance(content, str):
+        raise BadFile(content)
+    root = _document(content, parser)
+    if (tag := _PLAIN[root.tag]) != "annotation":
+        raise BadFile(
+            _not_voc(_OTHER_TOOLS.get(tag, f"another tool's XML, with root {quote(tag)}"))
+        )
+
+    file_name, size, elements = "", ["", ""], []
+    for child in root:
+        tag = _PLAIN[child.tag]
+        if tag == "object":
+            elements.append(child)
+        elif tag == "size":
+            size = _children(child, ("width", "height"))
+        elif tag == "filename":
+            file_name = child.text or ""
+        elif tag == "objects":
+            elements += child
+        elif tag == "imagesize":
+            raise BadFile(_not_voc("MIT LabelMe's XML"))
+    if not elements and any(_PLAIN[inner.tag] == "bndbox" for inner in root.iter()):
+        raise BadFile("its <bndbox> is not in an <object> directly under <annotation>")
+    boxes: list[str] = []
+    for element in elements:
+        try:
+            boxes += _object_texts(element)
+        except BadFile as error:
+            raise BadFile(f"object {len(boxes) // BOX_TEXTS + 1}: {error}") from None
+    return [file_name, *size, *boxes]
+
+
+def _document(content: bytes, parser: etree.XMLParser) -> Element:
+    try:
+        return etree.fromstring(content.lstrip(), parser)
+    except etree.XMLSyntaxError as error:
+        problem = _syntax_problem(content, error)
+    # A declaration may be all that is wrong: .NET tools declare UTF-16, and then save UTF-8.
+    try:
+        return etree.fromstring(re.sub(r"\A\s*<\?xml[^>]*>", "", to_text(content)), parser)
+    except (etree.XMLSyntaxError, ValueError):
+        raise BadFile(problem) from None
+
+
+def _object_texts(element: Element) -> list[str]:
+    """Of one box, or of one for each `<bndbox>` where an object has several."""
+    name, difficult, degrees, boxes, outline = "", "", "", [], None
+    for child in element:
+        tag = _PLAIN[child.tag]
+        if tag == "name":
+            name = child.text or ""
+        elif tag == "bndbox" and len(child):
+            boxes.append(_children(child, _CORNERS))
+        elif tag == "difficult":
+            difficult = child.text or ""
+        elif tag in ("polygon", "robndbox"):
+            outline = child
+        elif tag == "attributes":
+            degrees = _rotation(child)
+    if not boxes:
+        return [name, difficult, "", *map(str, _NO_BOX if outline is None else _enclosing(outline))]
+    return [text for corners in boxes for text in (name, difficult, degrees, *corners)]
+
+
+def _rotation(attributes: Element) -> str:
+    """As CVAT writes it."""
+    for attribute in attributes:
+        name, value = _children(attribute, ("name", "value"))
+        if name.strip().lower() == "rotation":
+            return value
+    return ""
+
+
+def _children(element: Element, tags: tuple[str, ...]) -> list[str]:
+    texts = {_PLAIN[child.tag]: child.text for child in element}
+    return [texts.get(tag) or "" for tag in tags]
+
+
+def _enclosing(outline: Element) -> list[float]:
+    if _PLAIN[outline.tag] == "robndbox":
+        return enclosing_rotated(*map(number, _children(outline, ("cx", "cy", "w", "h", "angle"))))
+    # Points are <x1>, <y1>, <x2> ..., or <pt><x/><y/></pt>.
+    leaves = [(_PLAIN[leaf.tag].rstrip("0123456789"), leaf.text) for leaf in outline.iter()]
+    xs, ys = ([number(text) for tag, text in leaves if tag == axis] for axis in "xy")
+    if not xs or len(xs) != len(ys) or not all(map(math.isfinite, xs + ys)):
+        return _NO_BOX
+    return [min(xs), min(ys), max(xs), max(ys)]
+
+
+def _not_voc(seems: str) -> str:
+    return f"it seems to be {seems}, not Pascal VOC. Export as Pascal VOC or move it away"
+
+
+def _syntax_problem(content: bytes, error: etree.XMLSyntaxError) -> str:
+    if not content.strip():
+        return "the file is empty"
+    if "Excessive depth" in error.msg:
+        return "its tags are nested deeper than the limit of 256"
+    advice = ". Save it as UTF-8" if "encoding" in error.msg else ""
+    return f"malformed XML ({' '.join(error.msg.split())}){advice}"
