@@ -14,6 +14,7 @@ from xxhash import xxh3_128, xxh3_128_digest
 from yolo_encode.support import limits
 
 _FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
+_USUAL_BYTES = 1 << 15
 
 
 def listing(folder: Path) -> tuple[list[str], list[str]]:
@@ -51,12 +52,14 @@ def read_label_file(path: str) -> bytes | str:
     try:
         descriptor = os.open(path, _FLAGS)
         try:
+            if 0 < len(start := os.read(descriptor, _USUAL_BYTES)) < _USUAL_BYTES:
+                return start
             status = os.fstat(descriptor)
             if not stat.S_ISREG(status.st_mode):
                 return "it is a pipe or a device, not a file"
             if status.st_size > limits.XML_BYTES:
                 return limits.too_large(status.st_size, limits.XML_BYTES)
-            return os.read(descriptor, status.st_size)
+            return start + os.read(descriptor, status.st_size)
         finally:
             os.close(descriptor)
     except OSError as error:

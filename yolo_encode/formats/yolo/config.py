@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 _YAML = (".yaml", ".yml")
 _NOTHING = ("", "~", "null", "none")
-_SIGNS = re.compile(r"^\s*(names\s*[:=]|train\s*=)", re.M)  # of a dataset, and not of a model
+_USUAL = ("data.yaml", "data.yml", "obj.data")
+# What a dataset's file has, and those of models and training runs have not.
+_SIGNS = re.compile(r"^(\s*names\s*[:=]|train[ \t]*[:=][ \t]*[^\s#])", re.M)
 
 Value = str | list[str] | dict[str, str]
 
@@ -54,10 +56,10 @@ def open_config(source: Path) -> Config:
 
 
 def config_files(folder: Path, names: list[str]) -> list[Path]:
-    """Those of a folder's files that describe a dataset. `data.yaml` goes before all others."""
+    """Those of a folder's files that describe a dataset. A usual name goes before all others."""
     paths = [folder / name for name in sorted(names) if name.lower().endswith((*_YAML, ".data"))]
-    usual = [path for path in paths if path.name.lower() in ("data.yaml", "data.yml")]
-    return usual or [path for path in paths if _describes_dataset(path)]
+    usual = [path for name in _USUAL for path in paths if path.name.lower() == name]
+    return usual[:1] or [path for path in paths if _describes_dataset(path)]
 
 
 def _describes_dataset(path: Path) -> bool:

@@ -36,7 +36,7 @@ def class_names(choice: Choice) -> dict[int, str]:
         raise InputError(f"{config.path}: class {nameless[0]} has an empty name.")
     if names and config.class_count not in (None, len(names)):
         raise InputError(
-            f"{config.path} declares {count(config.class_count or 0, 'class')}, but there are "
+            f"{config.path} declares {count(config.class_count or 0, 'class')}, but has "
             f"{count(len(names), 'name')}. Correct one of them."
         )
     if (config.class_count or 0) > limits.CLASSES:
@@ -53,6 +53,8 @@ def _numbered(config: Config, written: dict[str, str]) -> dict[int, str]:
 
 def _read(path: Path) -> list[str]:
     names = [clean_name(line) for line in clean_name(read_text(path)).splitlines()]
+    if not names:
+        raise InputError(f"{path} is empty. It should have a class name on each line.")
     if "" in names:
         raise InputError(
             f"{path}: a blank line follows {quote(names[names.index('') - 1])}, so the later "
