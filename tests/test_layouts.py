@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import yolo_encode as ye
-from yolo_encode.encoders.layouts import Layout
+from yolo_encode import Layout
 from yolo_encode.support.arrays import on_device, to_numpy
 
 WIDTH, HEIGHT, CLASSES = 448, 320, 3
@@ -161,8 +161,7 @@ def test_no_step_waits_for_the_device():
 
 def test_layouts_need_no_torch():
     code = """import sys, yolo_encode as ye
-from yolo_encode.encoders.layouts import Layout
-dense = ye.Encoder(2, encoder="v1")([[[0, 0, 8, 4]]], [[1]]).dense(Layout("x y classes"))
+dense = ye.Encoder(2, encoder="v1")([[[0, 0, 8, 4]]], [[1]]).dense(ye.Layout("x y classes"))
 print(dense[32][0, 0, 0].tolist(), "torch" in sys.modules)"""
     assert subprocess.check_output([sys.executable, "-c", code]) == b"[4.0, 2.0, 0.0, 1.0] False\n"
 

@@ -96,6 +96,14 @@ def test_rows_of_the_other_encoder_are_refused():
         loss_of("v1", v1.dense(), anchor)
 
 
+def test_the_gradient_is_the_numerical_one():
+    options = {"assign": "each", "ignore_iou": 0.05, "anchors": "32: 9,9 20,20; 64: 30,30"}
+    rows = ye.Encoder(2, size=64, **options)(BOXES[:1], LABELS[:1])
+    torch.manual_seed(0)
+    logits = [torch.randn_like(t).double().requires_grad_() for t in rows.dense().values()]
+    assert torch.autograd.gradcheck(lambda a, b: ye.anchor_loss({32: a, 64: b}, rows).total, logits)
+
+
 def test_ignored_slots_have_no_gradient():
     targets = ye.Encoder(2, size=64, assign="best", ignore_iou=0.1)(BOXES, LABELS).dense()
     logits = {s: torch.ones_like(target, requires_grad=True) for s, target in targets.items()}

@@ -61,22 +61,28 @@ def check_shapes(
         )
 
 
-def pick(grid: Grid, tensors: Mapping[int, Array], image: Array, slot: Array) -> Array:
-    """The channels of these slots of these images, from `{stride: [B, ..., channels]}`.
+def places_of(grid: GridEncoder, image: Array, slot: Array) -> dict[int, tuple[Array, ...]]:
+    """For each stride, an index into its tensor. A slot of another stride gets some valid place.
 
-    Selecting a stride's own slots would wait for a GPU to count them. So every stride is read at
-    every slot, and `where` keeps the last stride that starts at or before it. Each axis gets its
-    own index, as flattening would copy a model's output, which is usually permuted.
+    Selecting a stride's own slots would wait for a GPU to count them. Each axis gets its own
+    index, as flattening would copy a model's output, which is usually permuted.
     """
-    xp, picked = namespace(slot), None
+    places = {}
     for level in grid.levels:
-        tensor, rest, index = tensors[level.stride], slot - level.first, []
-        for length in reversed(tensor.shape[1:-1]):
+        rest, index = slot - level.first, []
+        for length in reversed(grid.axes(level).values()):
             index.append(rest % length)
             rest = rest // length
-        own = tensor[image, *reversed(index)]
-        picked = own if picked is None else xp.where(slot[..., None] >= level.first, own, picked)
-    return picked
+        places[level.stride] = (image, *reversed(index))
+    return places
+
+
+def at_own_stride(grid: Grid, slot: Array, parts: list[Array]) -> Array:
+    """Of the channels that each stride has at `places_of`, those of each slot's own."""
+    own = parts[0]
+    for level, part in zip(grid.levels[1:], parts[1:], strict=True):
+        own = namespace(slot).where(slot[..., None] >= level.first, part, own)
+    return own
 
 
 def rows_of(grid: GridEncoder, dense: Mapping[int, Array], batch: int) -> Rows:

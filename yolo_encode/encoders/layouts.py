@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, get_args
@@ -14,8 +15,8 @@ from yolo_encode.support.arrays import Array, device_of, namespace, on_device
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.text import quote
 
-_VALUES = ("conf", "tx", "ty", "tw", "th", "label", "x", "y", "w", "h")
-_NAMES = (*_VALUES, "classes", "0")
+_STORED, _BOX = ("tx", "ty", "tw", "th"), ("x", "y", "w", "h")
+_NAMES = ("conf", *_STORED, *_BOX, "label", "classes", "0")
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Filling(NamedTuple):
     axes: list[tuple[int, ...]]  # for each stride, between the batch and the channels
     channels: int
     position: Array  # int64 [R]: the slot, as numbered in that order of axes
-    runs: list[tuple[int, Array]]  # a first channel, and the [R, k] values from there on
+    values: Sequence[tuple[int | slice, Array]]  # a channel and its [R] values, or k and [R, k]
     one_hots: list[int]  # the first channel of each one-hot label
 
 
@@ -68,14 +69,14 @@ def filling(grid: GridEncoder, layout: Layout | None, table: Array, slot: Array)
         leading = grid.leading_channels(table)
         axes = [tuple(grid.axes(level).values()) for level in grid.levels]
         one_hots = [leading.shape[1]] if grid.one_hot else []
-        return Filling(axes, grid.channels, slot, [(0, leading)], one_hots)
+        return Filling(axes, grid.channels, slot, [(slice(leading.shape[1]), leading)], one_hots)
     if not isinstance(layout, Layout):
         raise UsageError(f"layout is a Layout, not {quote(layout)}.")
     plan = _plan(grid, layout, device_of(table))
-    values = _values(grid, plan, table, slot)
-    runs = [(first, values[:, columns]) for first, columns in plan.runs]
+    values = _values(grid, table, slot, plan.units)
+    placed = [(channel, values[name]) for channel, name in plan.names.items()]
     position = slot if plan.position is None else plan.position[slot]
-    return Filling(plan.axes, plan.channels, position, runs, plan.one_hots)
+    return Filling(plan.axes, plan.channels, position, placed, plan.one_hots)
 
 
 class _Plan(NamedTuple):
@@ -84,35 +85,33 @@ class _Plan(NamedTuple):
     axes: list[tuple[int, ...]]
     channels: int
     position: Array | None  # int64 [S], if the slots are in another order
-    runs: list[tuple[int, Array]]  # a first channel, and places in `_VALUES`
+    names: dict[int, str]  # of the channels that hold one value
     one_hots: list[int]
     units: Units | None  # None if no channel needs the box
 
 
-def _values(grid: GridEncoder, plan: _Plan, table: Array, slot: Array) -> Array:
-    """`_VALUES` for each row, without the box if it is not wanted."""
-    xp, label = namespace(table), table[:, 1:2]
-    stored = grid.box_values(table[:, 2:])
-    box = tables(grid, device_of(table)).boxes(slot, stored, plan.units) if plan.units else ()
-    values = xp.concat([grid.conf(table), stored, label, *box], axis=1)
-    if grid.ignores_slots:
-        values[:, 1:] = xp.where(label < 0, 0, values[:, 1:])
-    return values
+def _values(grid: GridEncoder, table: Array, slot: Array, units: Units | None) -> dict[str, Array]:
+    """Each `[R]`, by name. The box is left out without `units`."""
+    stored, label = grid.box_values(table[:, 2:]), table[:, 1]
+    derived = {"label": label}
+    if units:
+        box = tables(grid, device_of(table)).boxes(slot, stored, units)
+        derived.update(zip(_BOX, box, strict=True))
+    if grid.ignores_slots:  # whose label is -1, and whose stored values are zeros already
+        owned = label >= 0
+        derived = {name: namespace(table).where(owned, x, 0) for name, x in derived.items()}
+    return {"conf": grid.conf(table)[:, 0], **dict(zip(_STORED, stored.T, strict=True)), **derived}
 
 
 @lru_cache(maxsize=64)
 def _plan(grid: GridEncoder, layout: Layout, device: Any) -> _Plan:
-    channel, one_hots = 0, []
-    runs: dict[int, list[int]] = {}
-    first = 0
+    channel, names, one_hots = 0, {}, []
     for name in layout.names:
         if name == "classes":
             one_hots.append(channel)
+        elif name != "0":
+            names[channel] = name
         channel += grid.classes if name == "classes" else 1
-        if name in _VALUES:
-            runs.setdefault(first, []).append(_VALUES.index(name))
-        else:
-            first = channel
 
     axes, position = [grid.cell_axes(level) for level in grid.levels], None
     if layout.anchors_first:
@@ -122,6 +121,5 @@ def _plan(grid: GridEncoder, layout: Layout, device: Any) -> _Plan:
             for level in grid.levels
         ]
         position = on_device(np.concat(by_anchor), device)
-    units = layout.units if {"x", "y", "w", "h"}.intersection(layout.names) else None
-    placed = [(first, on_device(np.array(columns), device)) for first, columns in runs.items()]
-    return _Plan(axes, channel, position, placed, one_hots, units)
+    units = layout.units if any(name in _BOX for name in layout.names) else None
+    return _Plan(axes, channel, position, names, one_hots, units)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from yolo_encode.encoders.base import GridEncoder
-from yolo_encode.encoders.decoding import check_shapes, pick
+from yolo_encode.encoders.decoding import at_own_stride, check_shapes, places_of
 from yolo_encode.encoders.suppression import nms
 from yolo_encode.encoders.tables import tables
 from yolo_encode.model.geometry import to_source
@@ -66,11 +66,12 @@ def find_boxes(
     slot, score = _candidates(grid, logits, min_score, _CANDIDATES_A_BOX * max(most, MOST))
 
     xp = namespace(slot)
-    own = pick(grid, logits, xp.arange(images, device=slot.device)[:, None], slot).float()
+    places = places_of(grid, xp.arange(images, device=slot.device)[:, None], slot)
+    own = at_own_stride(grid, slot, [logits[s][place] for s, place in places.items()]).float()
     # An untrained model's sizes could overflow exp.
     values = xp.concat([grid.cell_offset(own[..., 1:3]), own[..., 3:5].clamp(-20, 20)], axis=-1)
-    centre, size = tables(grid, slot.device).boxes(slot, values)
-    xyxy = xp.concat([centre - size / 2, centre + size / 2], axis=-1)
+    x, y, w, h = tables(grid, slot.device).boxes(slot.ravel(), values.reshape(-1, 4))
+    xyxy = xp.stack([x - w / 2, y - h / 2, x + w / 2, y + h / 2], axis=1).reshape(values.shape)
     alive = (score >= min_score) & xyxy.isfinite().all(dim=-1)
     columns: list[Array] = [xyxy, own[..., 5:].argmax(dim=-1), score]
     if slot.device.type == "cpu":  # where NumPy's many small steps are quicker than torch's

@@ -77,8 +77,8 @@ class Rows:
         place = (batch - 1) * first + self.image * slots + own.position
         shape = (batch * grid.slots, own.channels)
         out = xp.zeros(shape, dtype=xp.float32, device=self.table.device)
-        for channel, values in own.runs:
-            out[place, channel : channel + values.shape[1]] = values
+        for channel, values in own.values:
+            out[place, channel] = values
         for channel in own.one_hots:
             label = self.label
             owned = label != IGNORED

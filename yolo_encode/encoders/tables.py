@@ -86,8 +86,8 @@ class Tables:
             parts.append((stride, col.astype(float), row.astype(float), *shapes[rank].T))
         return Slots(*self._columns(parts))
 
-    def boxes(self, slot: Array, values: Array, units: Units = "pixels") -> tuple[Array, Array]:
-        """`[..., 2]` centres and sizes, from `[..., 4]` tx, ty and logarithms in these slots.
+    def boxes(self, slot: Array, values: Array, units: Units = "pixels") -> list[Array]:
+        """x, y, w and h, each `[R]`, from `[R, 4]` tx, ty and logarithms in these slots.
 
         All is float32, since some GPUs have no float64.
         """
@@ -100,9 +100,9 @@ class Tables:
             }[units]
             columns = [col, row, stride / across, stride / down, w / across, h / down]
             self._frames[units] = on_device(np.stack(columns, 1, dtype=np.float32), self._device)
-        frame = self._frames[units][slot]
-        cell, step, shape = frame[..., :2], frame[..., 2:4], frame[..., 4:]
-        return (cell + values[..., :2]) * step, namespace(values).exp(values[..., 2:]) * shape
+        xp, (tx, ty, tw, th) = namespace(values), values.T
+        col, row, x_step, y_step, w, h = xp.take(self._frames[units], slot, axis=0).T
+        return [(col + tx) * x_step, (row + ty) * y_step, xp.exp(tw) * w, xp.exp(th) * h]
 
 
 @lru_cache(maxsize=32)

@@ -1,6 +1,6 @@
 """Targets and predictions for a store's images, back to boxes in source pixels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -17,11 +17,10 @@ from yolo_encode.encoders.predictions import (
 from yolo_encode.encoders.rows import Rows
 from yolo_encode.model.geometry import corners
 from yolo_encode.model.views import View
-from yolo_encode.store.cache import Cache, Indices
+from yolo_encode.store.cache import Cache, Indices, Views
 from yolo_encode.support.arrays import Array, to_numpy
 from yolo_encode.support.errors import UsageError
-
-Views = str | Sequence[str] | None
+from yolo_encode.training.batch import refuse_moved
 
 
 def decode_targets(
@@ -43,7 +42,7 @@ def decode_targets(
         return []
     grid = cache.encoder.grid(views[0].size)
     if targets is None:
-        targets = cache.rows(indices, views[0].name, flip=[own.flip for own in views])
+        targets = cache.rows(indices, view)
     rows = (targets if isinstance(targets, Rows) else rows_of(grid, targets, len(views))).numpy()
     if rows.grid != grid or len(rows) != len(views):
         raise UsageError("The rows do not have the length of `indices` and the size of `view`.")
@@ -83,6 +82,7 @@ def decode_predictions(
 
 def _sources(cache: Cache, indices: Indices, view: Views) -> tuple[Array, list[View]]:
     """Each image's source size, and its view."""
+    refuse_moved(indices, view)
     sizes = cache.boxes.sizes[to_numpy(indices).tolist()]
     names = [view] * len(sizes) if view is None or isinstance(view, str) else view
     views = [cache.view(name) for name in names]

@@ -13,7 +13,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from yolo_encode.encoders.anchor import AnchorEncoder
 from yolo_encode.encoders.rows import Rows
 from yolo_encode.support.errors import UsageError
-from yolo_encode.training.pairing import Targets, as_targets
+from yolo_encode.training.pairing import FirstAndPicked, Targets, as_targets
 
 V1Target = Rows | Tensor | Mapping[int, Tensor]
 
@@ -57,11 +57,11 @@ def v1_loss(conf: Tensor, cls: Tensor, box: Tensor, target: V1Target) -> Loss:
         target: The batch's `Rows`, or its dense tensor `[B, cells, 7]`, alone or by stride.
     """
     targets = _v1_targets(target, cls)
-    ((stride, wanted_conf),) = targets.conf.items()
+    (wanted_conf,), (place,) = targets.conf.values(), targets.places.values()
     _check_shape("box", box.shape, (*cls.shape[:2], 4))
     if isinstance(target, Rows) and cls.shape[-1] < target.grid.classes:
         raise UsageError(f"cls has {cls.shape[-1]} classes, and the rows {target.grid.classes}.")
-    cls, box = (_precise(targets.pick({stride: logits})) for logits in (cls, box))
+    cls, box = _precise(cls[place]), _precise(box[place])
     wanted, images = targets.listed, max(len(wanted_conf), 1)
 
     objectness = objectness_loss(conf, wanted_conf)
@@ -88,13 +88,15 @@ def anchor_loss(predictions: Mapping[int, Tensor], targets: Rows | Mapping[int, 
         raise UsageError(
             f"Predictions have strides {list(predictions)}, targets {list(own.shapes)}."
         )
-    objectness = []
+    objectness, picked = [], []
     for stride, conf in own.conf.items():
         logits = predictions[stride]
         _check_shape(f"The prediction at stride {stride}", logits.shape, own.shapes[stride])
-        objectness.append((_bce(_precise(logits[..., 0]), conf.clamp(min=0)) * (conf >= 0)).sum())
+        given, at_places = FirstAndPicked.apply(logits, *own.places[stride])  # type: ignore[no-untyped-call]
+        picked.append(at_places)
+        objectness.append((_bce(_precise(given), conf.clamp(min=0)) * (conf >= 0)).sum())
 
-    given, wanted = _precise(own.pick(predictions)), own.listed
+    given, wanted = _precise(own.joined(picked)), own.listed
     weight = wanted[:, :1].clamp(min=0)
     classification = _bce(given[:, 5:], wanted[:, 5:]) * weight
     values = torch.cat([AnchorEncoder.cell_offset(given[:, 1:3]), given[:, 3:5]], dim=1)
