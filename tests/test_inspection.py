@@ -6,9 +6,20 @@ from lxml import html
 from PIL import Image
 
 import yolo_encode as ye
-from tests.helpers import SAMPLE, annotation, build, coco_file, image, refusal, run, run_json
+from tests.helpers import (
+    CORPUS,
+    SAMPLE,
+    annotation,
+    build,
+    coco_file,
+    image,
+    needs_corpus,
+    refusal,
+    run,
+    run_json,
+)
 from yolo_encode.encoders.anchor import AnchorEncoder
-from yolo_encode.inspection import panel, sheet, statistics
+from yolo_encode.inspection import mistakes, panel, sheet, statistics
 from yolo_encode.model.anchors import parse_anchors
 
 
@@ -139,6 +150,49 @@ def test_the_reports_numbers_are_those_of_real_builds(tmp_path, out):
     for view, counts in statistics.compare_settings(cache, cache.view()).counts.items():
         options = [{"collisions": "last"}, {}, {"encoder": "v1"}]
         assert [own.lost for own in counts] == [lost(size=view.size, **own) for own in options]
+
+
+@pytest.mark.parametrize("assign", ["each", "iou"])
+def test_the_comparison_keeps_the_stores_rule(tmp_path, out, assign):
+    options = {"size": 32, "anchors": "16: 4,4; 32: 9,9", "assign": assign}
+    build(SAMPLE / "coco/train.json", out, **options)
+    cache = ye.open(out)
+    found = statistics.compare_settings(cache, cache.view())
+    assert found.alternatives == ["This store", "--collisions last", "--encoder v1 --stride 32"]
+    for column, other in enumerate([{}, {"collisions": "last"}]):
+        built = build(SAMPLE / "coco/train.json", tmp_path / "other", **options, **other)
+        assert found.counts[cache.view()][column].lost == built.manifest.summary.views["32x32"].lost
+
+
+def test_likely_mistakes(tmp_path, out):
+    cats = [annotation(bbox=[9 * n, 0, 8, 8]) for n in range(10)]
+    near = [annotation(bbox=[10, 20, 40, 40]), annotation(bbox=[11, 20, 40, 40])]
+    twice = [annotation(bbox=[60, 20, 30, 30], category_id=n) for n in (1, 2)]
+    innocent = [annotation(bbox=[20, 20, 40, 40]), annotation(bbox=[10, 21, 40, 40], iscrowd=1)]
+    names = {1: "cat", 2: "Cats <u>", 3: "unicorn"}
+    build(coco_file(tmp_path / "a.json", cats + near + twice + innocent, categories=names), out)
+    page = report(out, tmp_path)
+    sections = {}
+    for heading in page.iter("h3"):
+        listing = heading.xpath("following::tbody")[0]
+        sections[heading.text] = [[cell.text_content() for cell in row] for row in listing]
+    one, two = (
+        f"Boxes that nearly coincide, with {n}: 1 pair" for n in ("one class", "two classes")
+    )
+    assert sections[one] == [["a.jpg #0", "cat 10 20 50 60", "cat 11 20 51 60", "0.95"]]
+    assert sections[two] == [["a.jpg #0", "cat 60 20 90 50", "Cats <u> 60 20 90 50", "1.00"]]
+    assert sections["Classes with very few boxes: 1"][0][:3] == ["Cats <u>", "1", "a.jpg #0"]
+    assert page.xpath("//h3[.='Classes with no boxes: 1']/following::p")[0].text == "unicorn"
+    assert len(page.xpath("//div[@class='closeups']//img")) == 3
+
+
+@needs_corpus
+def test_the_boxes_that_bccd_can_lose_are_doubles(out):
+    build(CORPUS / "voc/bccd", out, split="train", collisions="last", dense=False)
+    cache = ye.open(out)
+    lost = set(np.flatnonzero(cache.fates() == ye.Fate.COLLIDED))
+    assert len(lost) == 3
+    assert lost <= set(mistakes.doubles(cache.boxes).first)
 
 
 def test_a_large_dataset_is_sampled_and_says_so(views_store, tmp_path, monkeypatch):

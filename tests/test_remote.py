@@ -67,7 +67,9 @@ def test_open_info_verify_and_like(url, out, tmp_path):
     assert ye.open(url).sparse(range(12)).table.equal(ye.open(out).sparse(range(12)).table)
     assert run_json("info", url) == run_json("info", out)
     assert run_json("verify", url, "--images", SAMPLE / "images")["images_checked"] == 12
-    result = run_json("voc", SAMPLE / "voc", "-o", tmp_path / "like", "--like", url)
+    result = run_json(
+        "voc", SAMPLE / "voc", "-o", tmp_path / "like", "--like", url, "--allow-overlap"
+    )
     assert list(result["views"]) == ["64x64"]
     assert "no yolo-encode store" in refusal("info", f"{url}/gone")
     assert "Copy it" in refusal("voc", SAMPLE / "voc", "-o", url, code=2)

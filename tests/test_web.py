@@ -89,6 +89,7 @@ def test_a_store_opens_and_verifies(served, host, url):
     assert cache.all_rows().table.tolist() == ye.open(served / "a.zarr").all_rows().table.tolist()
     assert "hunter2" not in repr(cache)
     assert run_json("verify", url)["ok"]
+    assert run_json("diff", url, served / "a.zarr")["same"]
 
 
 @pytest.mark.parametrize("manner", ["plain", "bare"])

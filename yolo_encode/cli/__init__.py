@@ -5,7 +5,7 @@ import os
 import click
 
 from yolo_encode import __version__
-from yolo_encode.cli import build, inspect, store
+from yolo_encode.cli import build, diff, inspect, store
 from yolo_encode.formats.table import FORMATS
 
 
@@ -20,6 +20,7 @@ for command in (
     store.info,
     store.verify,
     *inspect.COMMANDS,
+    diff.diff,
 ):
     cli.add_command(command)
 

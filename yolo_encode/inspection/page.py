@@ -1,12 +1,14 @@
 """The parts of an HTML page. Text only ever enters as text nodes, so it cannot become markup."""
 
 import base64
+import io
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from typing import Any
 
 from lxml import html
 from lxml.builder import ElementMaker
+from PIL import Image
 
 from yolo_encode.support.text import printable
 
@@ -45,6 +47,19 @@ def share(part: int, whole: int, kind: str = "plain", full: float = 1) -> Node:
 def picture(data: bytes, kind: str, description: str) -> Node:
     source = f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
     return tag("img", src=source, alt=description)
+
+
+def figure(drawn: Image.Image, *caption: Node, blank: bool) -> Node:
+    drawn.save(jpeg := io.BytesIO(), "JPEG", quality=85, subsampling=0)
+    note = " (blank canvas: no usable image file)" if blank else ""
+    words = tag("figcaption", *caption, note)
+    return tag("figure", picture(jpeg.getvalue(), "jpeg", words.text_content()), words)
+
+
+def folded(title: str, content: Node, lines: int) -> Node:
+    """Open at first only if it is short."""
+    opened = {"open": ""} if lines <= 10 else {}
+    return tag("details", tag("summary", title), content, **opened)
 
 
 def document(title: str, *body: Node) -> bytes:

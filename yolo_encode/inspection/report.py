@@ -1,13 +1,13 @@
 """One self-contained page about a store: what `report` writes."""
 
-import io
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from yolo_encode.encoders.fitting import measure
 from yolo_encode.inspection import choosing, sheet
-from yolo_encode.inspection.page import Node, document, picture, share, table, tag
+from yolo_encode.inspection.page import Node, document, figure, folded, picture, share, table, tag
 from yolo_encode.inspection.plot import size_plot
+from yolo_encode.inspection.report_mistakes import Mistakes
 from yolo_encode.inspection.statistics import (
     SIZE_EDGES,
     Counts,
@@ -34,6 +34,7 @@ def make_report(cache: Cache, view_name: str | None = None, images: Paths | None
         tag("h1", name),
         *_overview(cache, view),
         *_accounting(cache),
+        *Mistakes(cache, images).section(),
         *_classes(cache, statistics.by_class),
         *_sizes(cache, view, statistics),
         *_anchors(cache, statistics),
@@ -103,10 +104,8 @@ def _classes(cache: Cache, fates: Counts) -> Iterator[Node]:
 
     totals, lost = fates.sum(axis=1), fates[:, LOST].sum(axis=1)
     order = sorted(range(len(fates)), key=lambda label: (-lost[label], -totals[label]))
-    unused = int((totals == 0).sum())
     yield tag("h2", "Classes")
-    empty = f" Without any box: {count(unused, 'class')}." if unused else ""
-    yield tag("p.note", f"Those that lose most boxes come first, then the most common.{empty}")
+    yield tag("p.note", "Those that lose most boxes come first, then the most common.")
     yield listing(order[:_CLASSES_SHOWN])
     if rest := order[_CLASSES_SHOWN:]:
         yield tag(
@@ -185,7 +184,8 @@ def _comparison(cache: Cache, view: View) -> Iterator[Node]:
     yield tag(
         "p.note",
         f"Encoded again for {sample}, with {count(boxes, 'kept box')}. "
-        "The first column has this store's rules. Anchors do not scale with the size.",
+        "The first column has this store's rules, and the others name the options that differ. "
+        "Anchors do not scale with the size.",
     )
     rows = [
         [
@@ -211,18 +211,15 @@ def _findings(cache: Cache) -> Iterator[Node]:
             if (rest := totals[kind] - len(lines)) > 0:
                 lines.append(f"and {rest:,} more: yolo-encode info lists them all")
             items = tag("ul", *(tag("li", line) for line in lines))
-            opened = {"open": ""} if len(lines) <= 10 else {}
-            yield tag("details", tag("summary", f"{title} ({totals[kind]:,})"), items, **opened)
+            yield folded(f"{title} ({totals[kind]:,})", items, len(lines))
 
 
 def _pictures(cache: Cache, view: View, images: Paths | None) -> Iterator[Node]:
     chosen = choosing.worst(cache, view.name, _PICTURES // 2) + choosing.spread(cache, _PICTURES)
     painter, figures = sheet.painter(cache, view.name, images=images), []
     for panel in map(painter.panel, list(dict.fromkeys(chosen))[:_PICTURES]):
-        panel.picture.save(jpeg := io.BytesIO(), "JPEG", quality=85, subsampling=0)
-        blank = " (blank canvas: no usable image file)" if panel.problem else ""
-        caption = tag("figcaption", f"{panel.title}: {panel.counts}{blank}")
-        figures.append(tag("figure", picture(jpeg.getvalue(), "jpeg", panel.title), caption))
+        caption = f"{panel.title}: {panel.counts}"
+        figures.append(figure(panel.picture, caption, blank=panel.problem is not None))
     yield tag("h2", "Pictures")
     yield tag(
         "p.note",

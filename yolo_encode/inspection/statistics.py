@@ -95,21 +95,13 @@ def _anchor_use(cache: Cache, view: View, shapes: NDArray[np.float32]) -> list[A
 
 
 def compare_settings(cache: Cache, view: View) -> Comparison:
-    """Encode a seeded sample again at other sizes, with the other encoder, and with `match`."""
+    """Encode a seeded sample again at other sizes, and with the rules that lose other boxes."""
     order = np.random.default_rng(0).permutation(len(cache))[:_SAMPLE_IMAGES]
     fitting = np.diff(cache.boxes.offsets)[order].cumsum().searchsorted(_SAMPLE_BOXES, "right")
     sample = cache.boxes.of_images(np.sort(order[: max(int(fitting), 1)]))
 
-    own, largest = cache.settings, cache.encoder.grid(view.size).strides[-1]
-    rule, stride = own.assign or "all", own.stride or largest
-    alternatives: dict[str, dict[str, Any]] = {
-        f"anchor, {rule}, last": {"encoder": "anchor", "collisions": "last"},
-        f"anchor, {rule}, match": {"encoder": "anchor", "collisions": "match"},
-        f"v1, stride {stride}": {"encoder": "v1", "stride": stride},
-    }
-    encoders = {n: Encoder(len(cache.classes), own, **o) for n, o in alternatives.items()}
-    names = sorted(encoders, key=lambda name: encoders[name].settings != cache.encoder.settings)
-    jobs = [Job(sample, encoders[n], Device("cpu"), own.kept_kinds, own.resize) for n in names]
+    own, encoders = cache.settings, _alternatives(cache, view)
+    jobs = [Job(sample, e, Device("cpu"), own.kept_kinds, own.resize) for e in encoders.values()]
 
     counts = {}
     step = np.lcm.reduce([32, *cache.encoder.grid(view.size).strides]).item()
@@ -118,7 +110,24 @@ def compare_settings(cache: Cache, view: View) -> Comparison:
         other = view if factor == 1 else View(sides[0], sides[1], view.flip)
         if max(other.size) <= limits.INPUT_SIDE:
             counts[other] = [_fates(job, other) for job in jobs]
-    return Comparison(len(sample), int(sample.kept(own.kept_kinds).sum()), names, counts)
+    return Comparison(len(sample), int(sample.kept(own.kept_kinds).sum()), list(encoders), counts)
+
+
+def _alternatives(cache: Cache, view: View) -> dict[str, Encoder]:
+    """By the options that would give them. Each keeps the store's anchors and `--assign`."""
+    stride = cache.encoder.grid(view.size).strides[-1]
+    choices: dict[str, dict[str, Any]] = {
+        "--collisions match": {"encoder": "anchor", "collisions": "match"},
+        "--collisions last": {"encoder": "anchor", "collisions": "last"},
+        f"--encoder v1 --stride {stride}": {"encoder": "v1", "stride": stride},
+    }
+    encoders = {"This store": cache.encoder}
+    for words, options in choices.items():
+        encoder = Encoder(len(cache.classes), cache.settings, **options)
+        if encoder.settings != cache.encoder.settings:
+            needs_anchors = encoder.settings.anchors and not cache.anchors
+            encoders[f"--encoder anchor {words}" if needs_anchors else words] = encoder
+    return encoders
 
 
 def _fates(job: Job, view: View) -> ViewCounts | None:

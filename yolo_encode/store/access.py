@@ -32,6 +32,8 @@ def check_removable(store: Path, prefix: str = "") -> None:
 def copy_access(model: Path, path: Path) -> None:
     """Give `path` the permissions, access lists, group and, if allowed, owner of `model`."""
     wanted, now = model.stat(), path.stat()
+    if os.path.samestat(wanted, now):  # a file that the new store shares with the old
+        return
     if wanted.st_gid != now.st_gid:
         try:
             os.chown(path, -1, wanted.st_gid)

@@ -50,5 +50,5 @@ class Folder:
     def _forbidden(self, name: str) -> StoreError:
         return StoreError(f"{self} cannot be read: you have no permission to open {name}.")
 
-    def local(self, version: str, files: Mapping[str, Entry]) -> Path:
+    def local(self, version: str, files: Mapping[str, Entry], trust_size: bool = False) -> Path:
         return self._current()

@@ -24,8 +24,11 @@ class Location(Protocol):
     def sizes(self, names: Collection[str]) -> Mapping[str, int | None]:
         """Files that are missing are left out. None is a size that a server does not tell."""
 
-    def local(self, version: str, files: Mapping[str, Entry]) -> Path:
-        """A folder on this machine that holds these files of that version of the store."""
+    def local(self, version: str, files: Mapping[str, Entry], trust_size: bool = False) -> Path:
+        """A folder on this machine that holds these files of that version of the store.
+
+        With `trust_size`, the caller checks what it reads, so an earlier copy is not hashed again.
+        """
 
 
 def stream_digest(file: BinaryIO) -> str:

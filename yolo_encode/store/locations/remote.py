@@ -51,22 +51,25 @@ class Remote:
         _for_each(ask, [name for name in names if name not in listed])
         return sizes
 
-    def local(self, version: str, files: Mapping[str, Entry]) -> Path:
+    def local(self, version: str, files: Mapping[str, Entry], trust_size: bool = False) -> Path:
         """Fetch what is not here yet. Each version of a store has a folder of its own."""
         folder = self._root / version
         # A worker inherits `_fetched`, and so never comes near the network.
         if wanted := [name for name in files if folder / name not in self._fetched]:
             with locked(folder):  # so that the ranks on a machine fetch each file once
-                _for_each(lambda name: self._fetch(name, files[name], folder / name), wanted)
+                _for_each(
+                    lambda name: self._fetch(name, files[name], folder / name, trust_size), wanted
+                )
             self._fetched.update(folder / name for name in wanted)
         return folder
 
-    def _fetch(self, name: str, entry: Entry, target: Path) -> None:
+    def _fetch(self, name: str, entry: Entry, target: Path, trust_size: bool) -> None:
         def is_right(path: Path) -> bool:
             with path.open("rb") as file:
                 return stream_digest(file) == entry.digest
 
-        if target.exists() and is_right(target):
+        is_here = target.exists() and target.stat().st_size == entry.size
+        if is_here and (trust_size or is_right(target)):
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_suffix(".partial")
