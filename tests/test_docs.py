@@ -2,18 +2,17 @@
 
 import os
 import re
-import shutil
+import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.helpers import REPO, SAMPLE, run_json, tree
+from tests.helpers import REPO, run, run_json
+from tests.test_ci import BIN, make_cache
 from yolo_encode.cli import cli
 
 PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/*.md"))]
-BIN = Path(sys.executable).parent
 
 
 def blocks(page):
@@ -24,19 +23,25 @@ def run_examples(page):
     """In the current folder, in order, with one namespace."""
     for name in ("sample_data", "examples"):
         Path(name).symlink_to(REPO / name)
-    environment, names = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}, {}
+    names = {}
     for language, code in blocks(page):
         if language == "sh":
-            subprocess.run(["bash", "-ec", code], check=True, env=environment)
+            run_shell(code)
         else:
             exec(compile(code, page.name, "exec"), names)
 
 
-def make_cache(folder, *variables):
-    """`make cache`, with the environment that runs the tests in place of .venv."""
-    command = ["make", "-C", REPO, "cache", "-o", ".venv/installed", f"BIN={BIN}"]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("MAKE")}
-    return subprocess.run([*command, f"CACHE_DIR={folder}", *variables], env=environment).returncode
+def run_shell(code):
+    """A block of our own commands that needs nothing of a shell is spared their start-up."""
+    commands = [shlex.split(line, comments=True) for line in code.replace("\\\n", " ").splitlines()]
+    commands = [words for words in commands if words]
+    if re.search(r"[|&;<>$`*?{~]", code) or any(words[0] != "yolo-encode" for words in commands):
+        path = f"{BIN}{os.pathsep}{os.environ['PATH']}"
+        subprocess.run(["bash", "-ec", code], check=True, env=os.environ | {"PATH": path})
+        return
+    for _, *arguments in commands:
+        result = run(*arguments)
+        assert result.exit_code == 0, result.output
 
 
 # The page on object storage runs beside the S3 server.
@@ -46,7 +51,7 @@ def make_cache(folder, *variables):
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if page.name == "README.md":
-        assert make_cache(tmp_path / "cache", "ENCODERS=anchor") == 0
+        assert make_cache(tmp_path / "cache", "ENCODERS=anchor", "-j2").returncode == 0
     run_examples(page)
     assert run_json("verify", "train.zarr")["ok"]
 
@@ -67,14 +72,3 @@ def test_every_option_is_documented():
         parameter.opts[0] for command in cli.commands.values() for parameter in command.params
     ]
     assert [name for name in options if name.startswith("-") and name not in text] == []
-
-
-def test_make_cache_on_the_users_own_data(tmp_path):
-    source = shutil.copy(SAMPLE / "coco/val.json", tmp_path)
-    variables = [f"COCO_TRAIN={source}", f"COCO_VAL={source}", "ENCODERS=v1"]
-    assert make_cache(tmp_path / "out", *variables, "V1_OPTIONS=--stride 16") == 0
-    assert sorted(os.listdir(tmp_path / "out")) == ["coco-v1-train.zarr", "coco-v1-val.zarr"]
-    assert run_json("info", tmp_path / "out/coco-v1-val.zarr")["settings"]["stride"] == 16
-    before = tree(tmp_path / "out")
-    assert make_cache(tmp_path / "out", *variables, "CHECK=1") != 0
-    assert tree(tmp_path / "out") == before
