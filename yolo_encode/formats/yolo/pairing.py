@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,38 +31,42 @@ class Pairing:
     def __init__(self, disk: Disk, home: Path) -> None:
         self._disk, self._home = disk, home
         self.folders: dict[Path, None] = {}  # an ordered set of those with images or labels
+        # Many folders of images may ask about one folder of labels.
+        self._stems, self._texts = cache(self._image_stems), cache(self._text_files)
+        self._folded = cache(lambda folder: {folded(own): own for own in self._texts(folder)})
 
     def entries(self, folder: Path, names: Sequence[str], also: Sequence[Path] = ()) -> list[Entry]:
         """For images in `folder`. `also` is where the dataset expects a folder that has moved."""
-        stems = {stem(name) for name in self._disk.listing(folder)[1] if is_image(name)}
-        places = [*also, folder]
-        labels = self._labels_in(folder, stems)
-        if own := self._label_folder(places, stems):
-            labels |= self._labels_in(own, stems)
-        prefix = os.path.join(folder, "")
-        return [
-            Entry(
-                prefix + name,
-                labels.get(stem(name)) or labels.get(name) or labels.get(folded(stem(name)), ""),
-            )
-            for name in names
-        ]
+        stems = self._stems(folder)
+        places = [self._label_folder([*also, folder], stems) or folder, folder]
+        self.folders |= dict.fromkeys(places)
+        usual, prefix = self._texts(places[0]), os.path.join(folder, "")
 
-    def _labels_in(self, folder: Path, stems: set[str]) -> dict[str, str]:
-        """The text files' paths by stem, which is folded where no image has it exactly."""
+        def unusual(name: str) -> str:
+            """A label file beside the image, called `a.jpg.txt`, or in another letter case."""
+            for place in places:
+                other_case = self._folded(place).get(folded(stem(name)), "")
+                for own in (stem(name), name, "" if other_case in stems else other_case):
+                    if path := self._texts(place).get(own):
+                        return path
+            return ""
+
+        return [Entry(prefix + name, usual.get(stem(name)) or unusual(name)) for name in names]
+
+    def _image_stems(self, folder: Path) -> set[str]:
+        return {stem(name) for name in self._disk.listing(folder)[1] if is_image(name)}
+
+    def _text_files(self, folder: Path) -> dict[str, str]:
+        """Their paths, by stem."""
         prefix = os.path.join(folder, "")
-        paths = {
-            name[:-4]: prefix + name for name in self._disk.listing(folder)[1] if is_text(name)
-        }
-        self.folders[folder] = None
-        return {folded(own): path for own, path in paths.items() if own not in stems} | paths
+        return {name[:-4]: prefix + name for name in self._disk.listing(folder)[1] if is_text(name)}
 
     def _label_folder(self, places: Sequence[Path], stems: set[str]) -> Path | None:
         for mirror in (mirror for place in places for mirror in self.mirrors(place)):
-            if any(map(is_text, self._disk.listing(mirror)[1])):
+            if self._texts(mirror):
                 return mirror
         for other in (other for place in places for other in (place, *self._shared(place))):
-            if any(is_text(name) and name[:-4] in stems for name in self._disk.listing(other)[1]):
+            if not self._texts(other).keys().isdisjoint(stems):
                 return other
         return None
 
@@ -82,7 +87,7 @@ class Pairing:
         """One `labels` folder for several of images, unless it has images of its own."""
         for base in self._up_to_home(folder):
             owners = filter(None, [base, self._disk.find(base, ["images"])])
-            if any(is_image(name) for own in owners for name in self._disk.listing(own)[1]):
+            if any(map(self._stems, owners)):
                 continue
             if found := self._disk.find(base, ["labels"]):
                 yield found
