@@ -92,7 +92,7 @@ def test_like_takes_the_classes_and_settings(tmp_path, out):
         "--size 64 --size 96 --resize letterbox --anchors yolov4 --assign best --ignore-iou 0.5"
     )
     run_json("coco", train, "-o", tmp_path / "train", "--flip", *options.split())
-    like = ["coco", val, "-o", out, "--like", tmp_path / "train"]
+    like = ["coco", val, "-o", out, "--like", tmp_path / "train", "--allow-overlap"]
 
     assert list(run_json(*like)["views"]) == ["64x64", "96x96"]
     cache = yolo_encode.open(out)
@@ -107,7 +107,7 @@ def test_like_takes_the_classes_and_settings(tmp_path, out):
 def test_like_passes_on_the_pixel_convention(tmp_path, out):
     source = voc_folder(tmp_path / "voc", "a")
     run_json("voc", source, "-o", tmp_path / "train", "--pixels", "exact")
-    run_json("voc", source, "-o", out, "--like", tmp_path / "train")
+    run_json("voc", source, "-o", out, "--like", tmp_path / "train", "--allow-overlap")
     assert yolo_encode.open(out).boxes.xyxy[0, 0] == 11
     assert run_json(*COCO, "-o", out, "--like", tmp_path / "train", "--classes", "ball")["images"]
 

@@ -101,6 +101,7 @@ def test_verify_checks_the_images_at_hand(tmp_path, out):
     (images / "scene02.png").unlink()
     verdict = run_json("verify", out, "--images", images, code=1)
     assert (verdict["images_not_found"], len(verdict["wrong_images"])) == (1, 1)
+    assert "'scene02.png'" in verdict["missing_images"][0]
     assert "scene00.png is 240x320, but its annotation says 320x240" in verdict["wrong_images"][0]
 
 

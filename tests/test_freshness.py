@@ -22,7 +22,7 @@ from tests.helpers import (
     write_image,
 )
 from yolo_encode import InputError
-from yolo_encode.pipeline import building, stages
+from yolo_encode.pipeline import building, entries, request
 from yolo_encode.store import key
 
 VOC = ["voc", "data/voc", "-o", "cache/s.zarr", "--device", "cpu"]
@@ -68,6 +68,7 @@ def assert_miss(command, cause):
         ("--keep-difficult", "keep_difficult"),
         ("--no-dense", "dense"),
         ("--strict", "strict"),
+        ("--exif ignore", "exif"),
         ("--skip-bad", "skip_bad"),
         ("--split val", "splits"),
         ("--pixels exact", "pixels"),
@@ -149,7 +150,7 @@ def test_a_hit_parses_nothing_and_repeats_the_summary(command, monkeypatch):
     for path in Path("data").rglob("*"):
         os.utime(path, (0, 0))
     with monkeypatch.context() as patch:
-        patch.delattr(stages, "read")
+        patch.delattr(entries, "read")
         assert run_json(*command) == built | {"status": "up-to-date", "changes": []}
     assert tree(Path("cache")) == before
     assert run_json(*command, "--force")["status"] == "built"
@@ -204,8 +205,8 @@ def test_a_store_on_a_read_only_disk_is_a_hit(monkeypatch):
 
 
 def edit_before_parsing(monkeypatch, change):
-    read = stages.read
-    monkeypatch.setattr(stages, "read", lambda *args: (change(), read(*args))[1])
+    opened = request.open_sources
+    monkeypatch.setattr(request, "open_sources", lambda *args: (opened(*args), change())[0])
 
 
 def test_json_edited_during_a_build_is_refused(monkeypatch):

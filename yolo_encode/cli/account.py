@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from yolo_encode.model.summary import FINDING_TITLES, Finding, ViewCounts
+from yolo_encode.model.summary import FINDING_TITLES, Finding, ViewCounts, in_bytes
 from yolo_encode.store.manifest import Manifest
 from yolo_encode.support.text import count
 
@@ -21,6 +21,9 @@ def account(manifest: Manifest) -> Iterator[str]:
     for name, view in summary.views.items():
         yield f"  {name}: {view.encoded:,} encoded, {view.tiny:,} tiny, {_lost(view, boxes.kept)}"
     yield from (f"  {line}" for line in manifest.settings.advice(summary.views.values()))
+    if manifest.pixel_bytes:
+        size = manifest.settings.pixel_view.name
+        yield f"  Images stored at {size}: {in_bytes(manifest.pixel_bytes)} of disk"
 
 
 def _lost(view: ViewCounts, kept: int) -> str:

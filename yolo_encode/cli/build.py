@@ -14,8 +14,10 @@ from yolo_encode.formats.format import Format
 from yolo_encode.formats.settings import Reading
 from yolo_encode.pipeline.building import BuildResult, build
 from yolo_encode.pipeline.settings import Running
+from yolo_encode.store.locations import is_url, locate
 from yolo_encode.store.settings import Storing
 from yolo_encode.support.options import offered
+from yolo_encode.support.text import quote, some
 
 STALE = 3
 
@@ -26,7 +28,10 @@ def build_command(source_format: Format) -> click.Command:
 
     sources = click.Argument(["sources"], metavar="SOURCE...", nargs=-1, required=True)
     output = click.Option(
-        ["-o", "--output"], required=True, metavar="STORE", help="The Zarr store to write."
+        ["-o", "--output"],
+        required=True,
+        metavar="STORE",
+        help="The Zarr store to write. With --check, also a URL.",
     )
     quiet = click.Option(["--quiet"], is_flag=True, help="No progress or summary.")
     groups = {
@@ -47,12 +52,12 @@ def _run(
     name: str, sources: tuple[str, ...], output: str, as_json: bool, quiet: bool, **options: Any
 ) -> None:
     result = build(name, sources, output, progress=terminal.progress(quiet), **options)
-    if result.note:
-        terminal.echo([result.note], err=True)
     if as_json:
         terminal.echo_json(result.as_json())
     elif not quiet:
-        terminal.echo(_lines(result, output, list(sources)))
+        terminal.echo(
+            _lines(result, str(locate(output)) if is_url(output) else output, list(sources))
+        )
     if result.status == "stale":
         sys.exit(STALE)
 
@@ -64,5 +69,14 @@ def _lines(result: BuildResult, output: str, sources: list[str]) -> Iterator[str
         return
     yield f"Built {output}" if result.status == "built" else f"{output} is up to date"
     yield from account.account(result.manifest)
+    if result.note:
+        yield f"  {result.note}"
+    if result.renumbered:
+        yield (
+            f"  Labels were renumbered, for {some([*map(quote, result.renumbered)])}: weights "
+            "trained on the old store no longer fit. --classes fixes the order."
+        )
+    if result.anchors_changed:
+        yield "  The anchors changed: weights trained on the old store no longer fit."
     summary = result.manifest.summary
     yield from account.findings(summary.findings, summary.examples, sources)

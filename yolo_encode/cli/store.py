@@ -16,6 +16,9 @@ from yolo_encode.support.text import count
 
 if TYPE_CHECKING:
     from yolo_encode.inspection.description import Description
+    from yolo_encode.inspection.verifying import Verdict
+
+_MOST_SHOWN = 20
 
 
 @click.command(cls=terminal.Command, params=[terminal.JSON])
@@ -64,7 +67,7 @@ def _info_lines(described: "Description") -> Iterator[str]:
 @click.command(cls=terminal.Command, params=[IMAGES, terminal.JSON])
 @click.argument("store")
 def verify(store: str, images: list[str] | None, as_json: bool) -> None:
-    """Check every file, encode the boxes again, and check the images at hand."""
+    """Check every file, encode the boxes again, and decode the images."""
     from yolo_encode.inspection import verifying
 
     location = locate(store)
@@ -75,14 +78,32 @@ def verify(store: str, images: list[str] | None, as_json: bool) -> None:
         lines = [f"{location} is damaged:", *(f"  {what}" for what in verdict.damage)]
         terminal.echo([*lines, "Rebuild it by running its build command with --force."])
     else:
-        found = (
-            f"{location} is whole: {count(verdict.files, 'file')} checked, "
-            f"{count(verdict.views_encoded, 'view')} encoded again."
-        )
-        seen = (
-            f"{count(verdict.images_checked, 'image')} checked, {len(verdict.wrong_images):,} "
-            f"wrong, {verdict.images_not_found:,} not found."
-        )
-        terminal.echo([found, seen, *(f"  {what}" for what in verdict.wrong_images)])
+        terminal.echo(_verdict_lines(verdict, str(location)))
     if not verdict.ok:
         sys.exit(1)
+
+
+def _verdict_lines(verdict: "Verdict", store: str) -> Iterator[str]:
+    yield (
+        f"{store} is whole: {count(verdict.files, 'file')} checked, "
+        f"{count(verdict.views_encoded, 'view')} encoded again."
+    )
+    if verdict.images_stored:
+        yield f"{count(verdict.images_stored, 'stored image')} checked."
+        return
+    yield (
+        f"{count(verdict.images_checked, 'image')} checked, {len(verdict.wrong_images):,} wrong, "
+        f"{verdict.images_not_found:,} not found."
+    )
+    cut_short = [
+        f"{path} is cut short: it lacks its last bytes, but loads." for path in verdict.cut_short
+    ]
+    for lines in (verdict.wrong_images, verdict.missing_images, cut_short):
+        yield from (f"  {line}" for line in lines[:_MOST_SHOWN])
+        if len(lines) > _MOST_SHOWN:
+            yield f"  and {len(lines) - _MOST_SHOWN:,} more (--json lists them all)"
+    if verdict.images_turned:
+        yield (
+            f"EXIF turns {count(verdict.images_turned, 'image')}. Check with `show` that the boxes "
+            "lie on their objects: --exif says whether they were drawn on turned or raw pixels."
+        )

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from yolo_encode.formats.format import Format, Source
 from yolo_encode.formats.settings import Reading
-from yolo_encode.images.finding import ImageFinder, given_folders
+from yolo_encode.images.finding import ImageFinder, search_for
+from yolo_encode.images.folders import given_folders
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.options import resolve
 from yolo_encode.support.paths import Paths, as_list
@@ -57,8 +58,10 @@ def read_paths(
     """The work of each format's public `read_` function."""
     reading = resolve(Reading, options, source_format=source_format.name)
     sources = open_sources(source_format, paths, options.get("split"), reading, images)
-    data = read(sources, reading, ImageFinder.for_sources([s.path for s in sources], images))
     given = _image_folders(images, len(sources))
+    pairs = zip(sources, given, strict=True)
+    finder = ImageFinder([search_for(own.path, folder, own.image_folder) for own, folder in pairs])
+    data = read(sources, reading, finder)
     return replace(
         data,
         source_paths=[source.path.absolute() for source in sources],

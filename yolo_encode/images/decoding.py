@@ -159,7 +159,7 @@ def _values(data: bytes) -> NDArray[Any]:
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         # Left to make room for the pixels itself, Pillow refuses large photos.
         tags = TiffImagePlugin.IMAGEWIDTH, TiffImagePlugin.IMAGELENGTH
-        image.im = Image.new(image.mode, tuple(image.tag_v2[tag] for tag in tags)).im  # type: ignore[arg-type]
+        image.im = Image.new(image.mode, tuple(image.tag_v2[tag] for tag in tags)).im
     return _pillow_values(image)
 
 

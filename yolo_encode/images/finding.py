@@ -1,107 +1,184 @@
-"""Finding the file of each image."""
+"""Finding the file of each image.
+
+One way is chosen for a whole source, or for each folder of its XML files, and every entry is held
+to it. An image that is not there is missing: another one of its name never stands in for it.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from yolo_encode.images.headers import read_header
-from yolo_encode.model.lookups import Lookup
-from yolo_encode.support.errors import UsageError
-from yolo_encode.support.paths import Paths, as_list
+from yolo_encode.images.files import Files
+from yolo_encode.images.folders import Subfolders, folders_near, usual_folders
+from yolo_encode.images.names import (
+    goes_by_label,
+    has_folders,
+    label_stem,
+    parts_of,
+    rough_names,
+    rough_stems,
+    split_suffix,
+)
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".jfif")
-_IMAGE_FOLDERS = ("JPEGImages", "images", "Images", "img", "imgs", "data")
-_LABEL_FOLDERS = ("annotations", "annotation", "labels", "xml", "xmls")
-
-
-def given_folders(images: Paths | None, sources: int) -> list[list[Path]] | None:
-    """`--images`, once or once for each source, as each source's folders."""
-    folders = [Path(folder) for folder in as_list(images)]
-    if len(folders) not in (0, 1, sources):
-        raise UsageError(f"Give --images once, or once for each of the {sources} sources.")
-    for folder in folders:
-        if not folder.is_dir():
-            raise UsageError(f"--images {folder}: there is no such folder.")
-    return [[folders[index % len(folders)]] for index in range(sources)] if folders else None
+_SAMPLE = 64  # entries, on which the ways are tried
+_ALL_FOLDERS = -1  # as a slice's start, it leaves a path's last part
 
 
-def _usual_folders(source: Path) -> list[Path]:
-    """The folders near a source where datasets keep their images, most specific first."""
-    source = Path(os.path.abspath(source))
-    home = source if source.is_dir() else source.parent
-    # In annotations/train/, the images are expected beside annotations/.
-    above = home.parent.parent if home.parent.name.lower() in _LABEL_FOLDERS else home.parent
-    inner = [home / name for name in ("", *_IMAGE_FOLDERS)]
-    outer = [above / name for name in _IMAGE_FOLDERS]
-    if home.name.lower() in _LABEL_FOLDERS or above != home.parent:
-        outer.append(above)
-    if source.is_dir():
-        folders = inner + [base / home.name for base in outer] + outer
-    else:  # annotations/instances_val2017.json has its images in val2017/
-        splits = [source.stem, source.stem.rpartition("_")[2]]
-        folders = [base / split for split in splits for base in inner + outer] + inner + outer
-    return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
+class Search(NamedTuple):
+    """Where one source's images are looked for."""
+
+    folders: list[Path]
+    given: Path | None = None  # with --images, now or for an earlier build
+    # Stores of format 1 found images by the last parts of names that share no folder.
+    by_last_names: bool = False
+
+
+class Entries(NamedTuple):
+    """One source's images. A label file is a path inside the source, or empty."""
+
+    label_files: Sequence[str]
+    file_names: Sequence[str]
+
+    def take(self, places: Sequence[int]) -> Entries:
+        return Entries(*([column[at] for at in places] for column in self))
+
+
+class Way(NamedTuple):
+    folder: str
+    dropped: int | None  # leading parts of the written name; None to go by the label file's name
 
 
 class ImageFinder:
-    """Looks for an image by its label file's name, its own name, and then that name's end."""
+    def __init__(self, searches: Sequence[Search]) -> None:
+        self.searches = searches
+        self._ways: dict[int, dict[str, Way | None]] = {}  # by source, and by label folder
+        self._files = Files()
 
-    def __init__(self, folders: list[list[Path]]) -> None:
-        self.folders = folders
-        self._near: dict[tuple[int, str], list[str]] = {}
+    def survey(self, source: int, entries: Entries) -> bool:
+        """Choose the source's ways, unless that is done, and say whether any image is at hand."""
+        if source not in self._ways:
+            subfolders, search = Subfolders(), self.searches[source]
+            self._ways[source] = {
+                folder: self._choose(
+                    search, partial(folders_near, folder, search.folders, subfolders), own
+                )
+                for folder, own in _by_label_folder(entries).items()
+            }
+            self._files = Files()  # most listings are of folders that were passed over
+        return self.finds_any(source)
 
-    @classmethod
-    def for_sources(
-        cls, sources: Sequence[Path], images: Paths | None, known: Sequence[Path | None] = ()
-    ) -> ImageFinder:
-        folders = given_folders(images, len(sources)) or [*map(_usual_folders, sources)]
-        for number, folder in enumerate(known):
-            if folder is not None:
-                folders[number] = [folder]
-        return cls(folders)
+    def finds_any(self, source: int) -> bool:
+        return any(self._ways[source].values())
 
-    def look_up(self, source: int, label_file: str, file_name: str) -> Lookup:
-        header = read_header(self.find(source, label_file, file_name))
-        return Lookup(source, label_file, file_name, header and header.size("apply"))
+    def way(self, source: int, label_file: str) -> Way | None:
+        return self._ways[source].get(_label_folder(label_file))
 
     def find(self, source: int, label_file: str, file_name: str) -> str | None:
-        """`label_file` is the image's own annotation file inside its source, if it has one."""
-        inside, _, label_name = label_file.rpartition("/")
-        if (source, inside) not in self._near:
-            self._near[source, inside] = self._folders_near(source, inside)
-        for name in _names(label_name, file_name.replace("\\", "/")):
-            absolute = os.path.isabs(name)
-            for folder in self._near[source, inside]:
-                path = name if absolute else f"{folder}{os.sep}{name}"
-                # Most tries miss, and `access` misses several times faster than `isfile`.
-                if "\0" not in path and os.access(path, os.F_OK) and os.path.isfile(path):
-                    return path
-        return None
+        """The file of one entry, once its source is surveyed."""
+        way = self.way(source, label_file)
+        return self.follow(way, label_file, file_name) if way else None
 
-    def _folders_near(self, source: int, inside: str) -> list[str]:
-        """For `a/Annotations/b`: itself, `a/JPEGImages/b`, `a/JPEGImages` and so on."""
-        parts = inside.split("/")
-        places = [parts, *([*parts, name] for name in _IMAGE_FOLDERS if inside)]
-        for at, part in enumerate(parts):
-            if part.lower() in _LABEL_FOLDERS:
-                before, after = parts[:at], parts[at + 1 :]
-                for ending in (after, []):
-                    places += [[*before, name, *ending] for name in (*_IMAGE_FOLDERS, "")]
-                places.append(after)
-        paths = (base.joinpath(*place) for place in [*places, []] for base in self.folders[source])
-        return [str(path) for path in dict.fromkeys(paths) if path.is_dir()]
+    def find_all(self, source: int, entries: Entries) -> list[str | None]:
+        return [*map(partial(self.find, source), *entries)]
+
+    def follow(self, way: Way, label_file: str, file_name: str) -> str | None:
+        if way.dropped is None:
+            suffix = split_suffix(file_name)[1]
+            return self._files.of_stem(way.folder, label_stem(label_file), suffix)
+        parts = parts_of(file_name)[way.dropped :]
+        return self._files.named(way.folder, parts) if parts and parts[-1] else None
+
+    def _choose(
+        self, search: Search, folders: Callable[[], Iterable[str]], entries: Entries
+    ) -> Way | None:
+        drops = _drops(search, entries.file_names)
+        by_label = goes_by_label(entries.label_files[0])
+
+        def ways() -> Iterator[list[Way]]:
+            """The more of a written name a way matches, the surer it is."""
+            for dropped in drops:
+                for folder in folders():
+                    own_name = [Way(folder, None)] if by_label else []
+                    yield [*own_name, Way(folder, dropped)]
+
+        way, is_enough = self._nearest(ways(), entries)
+        if is_enough or len(entries.file_names) <= _SAMPLE:
+            return way
+        # Most images are not at hand, so the sample says little. Ask about those that may be.
+        likely = self._likely([own[-1] for own in ways()], entries)
+        return self._nearest(ways(), entries.take(likely))[0] if likely else way
+
+    def _nearest(self, ways: Iterable[list[Way]], entries: Entries) -> tuple[Way | None, bool]:
+        """The first way that finds half of the images and True, or else the one that finds most.
+
+        A stray file thus hides no farther folder, and a missing one leads to none.
+        """
+        images = len(entries.file_names)
+        spread = {number * images // _SAMPLE for number in range(_SAMPLE)}
+        sample = set(zip(*entries.take(sorted(spread)), strict=True))
+        best, most = None, 0
+        for rivals in ways:
+            for way in rivals:
+                found = len({self.follow(way, *entry) for entry in sample} - {None})
+                if found > most:
+                    best, most = way, found
+                if most == len(sample):
+                    break
+            if 2 * most >= len(sample):
+                return best, True
+        return best, False
+
+    def _likely(self, ways: list[Way], entries: Entries) -> list[int]:
+        """The entries whose stems are in any folder that one of the ways leads to."""
+        names = entries.file_names
+        inner = {tuple(parts_of(name)[:-1]) for name in names} if has_folders(names) else {()}
+        folders = {way.folder for way in ways}
+        for way in ways:
+            endings = ("/".join([*parts, ""][way.dropped :]) for parts in inner)
+            folders.update(os.path.join(way.folder, ending) for ending in endings)
+        spellings = (own for folder in folders for own in self._files.listing(folder).values())
+        listed = {name for own in spellings for name in own if split_suffix(name)[1]}
+        if not (present := set(rough_names([*listed]))):
+            return []
+        stems = zip(*rough_stems(*entries), strict=True)
+        return [at for at, own in enumerate(stems) if not present.isdisjoint(own)]
 
 
-def _names(label_name: str, file_name: str) -> Iterator[str]:
-    suffixes = (*IMAGE_SUFFIXES, *map(str.upper, IMAGE_SUFFIXES))
-    last = file_name.rpartition("/")[2]
-    if stem := os.path.splitext(label_name)[0]:
-        if os.path.splitext(last)[0] == stem and last.endswith(suffixes):
-            yield last  # the usual case, at the first try
-        yield from (stem + suffix for suffix in suffixes)
-    if last:
-        yield from dict.fromkeys([file_name, last])
-        if not last.lower().endswith(IMAGE_SUFFIXES):
-            yield from (last + suffix for suffix in suffixes)
+def search_for(source: Path, given: Path | None, known: Path | None) -> Search:
+    folder = known or given
+    return Search([folder] if folder else usual_folders(source), given)
+
+
+def by_last_name(folder: Path) -> Way:
+    return Way(str(folder), _ALL_FOLDERS)
+
+
+def _label_folder(label_file: str) -> str:
+    return label_file.rpartition("/")[0] if goes_by_label(label_file) else ""
+
+
+def _by_label_folder(entries: Entries) -> dict[str, Entries]:
+    if not any(entries.label_files):
+        return {"": entries} if entries.file_names else {}
+    places: dict[str, list[int]] = {}
+    for at, label_file in enumerate(entries.label_files):
+        places.setdefault(_label_folder(label_file), []).append(at)
+    return {folder: entries.take(own) for folder, own in places.items()}
+
+
+def _drops(search: Search, names: Sequence[str]) -> list[int]:
+    """How many leading parts the names may lose: only folders that all of them share."""
+    if not has_folders(names):
+        return [0]
+    paths = [name.replace("\\", "/") for name in names if name]
+    start = os.path.commonprefix(paths)  # noqa: RUF071 (only its whole folders are counted)
+    drops = list(range(start.count("/") + 1))
+    if search.given and start.startswith("/"):  # the user's folder goes before the written one
+        drops.append(drops.pop(0))
+    if search.by_last_names and len(set(rough_names(names))) == len(names):
+        drops.append(_ALL_FOLDERS)
+    return drops

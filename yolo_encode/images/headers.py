@@ -187,17 +187,17 @@ def _exif_orientation(block: bytes) -> int | None:
     return None
 
 
-def _same_shape(a: Size, b: Size) -> bool:
+def same_shape(a: Size, b: Size) -> bool:
     return abs(a[0] * b[1] - a[1] * b[0]) <= max(*a, *b)  # one pixel of rounding, in either
 
 
 def contradiction(path: str, header: Header, annotated: Size, exif: str) -> str | None:
     """Why the boxes do not belong on this image. A uniformly rescaled copy is fine."""
     actual, other = header.size(exif), "ignore" if exif == "apply" else "apply"
-    if _same_shape(actual, annotated):
+    if same_shape(actual, annotated):
         return None
     advice = "If the boxes were drawn on this picture, build with --sizes-from-images."
-    if _same_shape(header.size(other), annotated):
+    if same_shape(header.size(other), annotated):
         pixels = "without" if other == "ignore" else "with"
         advice = (
             f"If they were drawn {pixels} its EXIF rotation, build with --exif {other}. "

@@ -57,7 +57,7 @@ def _eight_bits(values: NDArray[Any]) -> Pixels:
     scaled = np.subtract(values, low, dtype=np.float32 if values.itemsize <= 2 else np.float64)
     scaled *= 255 / (high - low)
     np.nan_to_num(scaled.clip(0, 255, out=scaled), copy=False)
-    return scaled.round(out=scaled).astype(np.uint8)
+    return np.asarray(scaled.round(out=scaled), np.uint8)
 
 
 def _on_white(colours: Pixels, alpha: NDArray[Any]) -> Pixels:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from yolo_encode.images.headers import contradiction, read_header
+from yolo_encode.images.decoding import Picture
+from yolo_encode.images.headers import UPRIGHT
 from yolo_encode.model.views import View
 from yolo_encode.pipeline.batching import Job
 from yolo_encode.pipeline.devices import Device
@@ -16,6 +17,7 @@ from yolo_encode.store.locations.location import Location, stream_digest
 from yolo_encode.store.pictures import Pictures
 from yolo_encode.store.reading import Store
 from yolo_encode.support.arrays import Array
+from yolo_encode.support.errors import InputError
 from yolo_encode.support.parallel import in_threads
 from yolo_encode.support.paths import Paths
 from yolo_encode.support.progress import Progress, no_progress
@@ -29,16 +31,20 @@ class Verdict:
     views_encoded: int = 0
     images_checked: int = 0
     images_not_found: int = 0
+    images_turned: int = 0  # those whose EXIF orientation is not upright
+    missing_images: list[str] = field(default_factory=list)  # empty if none is expected
+    cut_short: list[str] = field(default_factory=list)  # JPEGs that load all the same
+    images_stored: int = 0
 
     @property
     def ok(self) -> bool:
-        return not self.damage and not self.wrong_images
+        return not (self.damage or self.wrong_images or self.missing_images)
 
 
 def verify(
     location: Location, images: Paths | None = None, progress: Progress = no_progress
 ) -> Verdict:
-    """Every file's checksum, the rows against a fresh encoding, and the sizes of images at hand."""
+    """Every file's checksum, the rows against a fresh encoding, and every image's decoding."""
 
     def checked(contents: Contents) -> Verdict:
         verdict = Verdict(_damaged_files(contents, progress), files=len(contents.files) + 2)
@@ -103,14 +109,30 @@ def _same_rows(stored: Array, fresh: Array) -> bool:
 
 
 def _check_images(store: Store, images: Paths | None, verdict: Verdict, progress: Progress) -> None:
-    pictures, sizes = Pictures(store, images), store.array("images/size")
-    for index, path in enumerate(progress(pictures.paths(), len(sizes), "Images")):
-        if path is None:
-            verdict.images_not_found += 1
-            continue
-        verdict.images_checked += 1
-        width, height = sizes[index].tolist()
-        if (header := read_header(path)) is None:
-            verdict.wrong_images.append(f"{path} cannot be read as an image.")
-        elif problem := contradiction(path, header, (width, height), store.manifest.settings.exif):
-            verdict.wrong_images.append(problem)
+    total = store.manifest.summary.images
+    if store.pixels and not images:  # training needs no file, and the shards are hashed already
+        verdict.images_stored = verdict.images_checked = total
+        return
+    pictures = Pictures(store, images)
+    if not images and not pictures.files.any_at_hand:
+        verdict.images_not_found = total
+        return
+
+    def decoded(index: int) -> Picture | InputError:
+        try:
+            return pictures.decoded(index, (1, 1))  # a reduced JPEG is still read to its end
+        except InputError as error:
+            return error
+
+    with closing(in_threads(decoded, range(total))) as results:
+        for index, result in enumerate(progress(results, total, "Decoding")):
+            if isinstance(result, Picture):
+                verdict.images_turned += result.header.orientation != UPRIGHT
+                if result.cut_short:
+                    verdict.cut_short.append(pictures.files.path(index))
+            elif pictures.files.find(index):
+                verdict.wrong_images.append(str(result))
+            else:
+                verdict.missing_images.append(str(result))
+    verdict.images_not_found = len(verdict.missing_images)
+    verdict.images_checked = total - verdict.images_not_found

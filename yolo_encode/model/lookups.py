@@ -6,9 +6,10 @@ from yolo_encode.model.views import Size
 
 
 class Lookup(NamedTuple):
-    """An image whose size was asked of its file. `size` is None if no file gave it."""
+    """An image whose size or whose content was asked of its file."""
 
     source: int
     label_file: str
     file_name: str
-    size: Size | None
+    size: Size | None  # None if no file gave it, or it was not asked
+    digest: str | None = None  # of the content; empty if no file gave it, None if it was not asked

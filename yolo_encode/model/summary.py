@@ -12,7 +12,6 @@ FINDING_TITLES = {
     "merged": "Categories of one name, merged",
     "measured": "Sizes read from the images",
     "repeated": "Images that are listed more than once",
-    "overlap": "Images that the --like store has too",
     "splits": "Several splits, taken together",
     "background": "Images without labels, kept as background",
 }
@@ -68,3 +67,8 @@ class Summary(Struct):
 
 def first_few(findings: list[Finding], most: int = EXAMPLES) -> list[Finding]:
     return [f for kind in FINDING_TITLES for f in [f for f in findings if f.kind == kind][:most]]
+
+
+def in_bytes(number: int) -> str:
+    """An amount of disk, as people write it."""
+    return f"{number / 1e9:,.1f} GB" if number >= 1e9 else f"{number / 1e6:,.1f} MB"

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from yolo_encode.pipeline.gate import percent
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.options import flag, option
 from yolo_encode.support.text import quote
@@ -27,6 +28,12 @@ class Running:
     )
     device: str = option(
         "auto, cpu, cuda or cuda:N.", str, default="auto", parse=_device, metavar="DEVICE"
+    )
+    max_dropped: float | None = option(
+        "Fail if more than this share of the boxes read is invalid, unlisted, tiny or lost.",
+        float | str,
+        parse=percent,
+        metavar="PERCENT",
     )
     check: bool = flag("Write nothing, and only say whether the store is missing or stale.")
     force: bool = flag("Build even if the store is up to date.")

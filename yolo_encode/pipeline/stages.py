@@ -1,59 +1,64 @@
-"""The work of a build: read, encode each view, write, and put in place."""
+"""The work of a build: read, store the images, encode each view, and put in place."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from yolo_encode.encoders.fitting import box_shapes, fit_anchors
-from yolo_encode.formats.format import Source
-from yolo_encode.formats.reading import read
-from yolo_encode.images.finding import ImageFinder
 from yolo_encode.model.anchors import DEFAULT_ANCHORS, parse_anchors
+from yolo_encode.model.annotations import Annotations
 from yolo_encode.model.summary import Summary, first_few
 from yolo_encode.pipeline.devices import Device
-from yolo_encode.pipeline.targets import write_targets
+from yolo_encode.pipeline.entries import Dataset
+from yolo_encode.pipeline.gate import check_dropped
+from yolo_encode.pipeline.request import Request
+from yolo_encode.pipeline.targets import expected_pairs, write_targets
 from yolo_encode.store.key import ENCODER_VERSION, store_key
-from yolo_encode.store.manifest import Manifest, Origin
+from yolo_encode.store.manifest import Manifest
 from yolo_encode.store.publishing import staged
 from yolo_encode.store.settings import Settings
 from yolo_encode.store.writing import Writer
-from yolo_encode.support.progress import Progress
 
 
-def make_store(
-    store: Path,
-    sources: Sequence[Source],
-    settings: Settings,
-    finder: ImageFinder,
-    origins: list[Origin],
-    device: Device,
-    progress: Progress,
-) -> Manifest:
-    device.start()
-    data = read(sources, settings, finder, progress)
-    used = settings
-    if settings.anchors == "auto":
-        shapes = box_shapes(data, settings.kept_kinds, settings.sizes, settings.resize)
-        used = replace(settings, anchors=fit_anchors(shapes, parse_anchors(DEFAULT_ANCHORS)))
-    digests = [source.digest for source in sources]
+def make_store(store: Path, request: Request, device: Device) -> Manifest:
+    settings = request.settings
+    device.start(expected_pairs([source.path for source in request.sources], settings))
+    dataset = Dataset(request)
 
     with staged(store) as folder, Writer(folder) as writer:
-        writer.annotations(data)
-        views = write_targets(writer, data, used, device, progress)
-        findings = Counter(finding.kind for finding in data.findings)
+        lookups = []
+        if settings.store_images:
+            from yolo_encode.pipeline.pixels import write_pixels  # other builds are spared OpenCV
+
+            lookups = write_pixels(writer, dataset, request)
+        data = replace(dataset.data, lookups=dataset.data.lookups + lookups)
+        used = _with_anchors(settings, data)
+        views = write_targets(writer, data, used, device, request.progress)
+        findings = dict(Counter(finding.kind for finding in data.findings))
+        summary = Summary(
+            device.name, len(data), data.counts, views, findings, first_few(data.findings)
+        )
+        check_dropped(summary, request.run.max_dropped)
         manifest = Manifest(
-            key=store_key(settings, digests, data.lookups),
+            key=store_key(settings, request.digests, data.lookups, dataset.left_out),
             classes=data.classes,
             category_ids=data.category_ids,
             settings=settings,
             anchors=used.anchors if isinstance(used.anchors, dict) else {},
-            summary=Summary(
-                device.name, len(data), data.counts, views, dict(findings), first_few(data.findings)
-            ),
+            summary=summary,
             encoder_version=ENCODER_VERSION,
-            source_digests=digests,
+            source_digests=request.digests,
             lookups=len(data.lookups),
-            origins=origins,
+            left_out=dataset.left_out,
+            origins=request.origins,
+            checked_with=request.checked_with,
         )
         return writer.finish(manifest)
+
+
+def _with_anchors(settings: Settings, data: Annotations) -> Settings:
+    if settings.anchors != "auto":
+        return settings
+    from yolo_encode.encoders.fitting import box_shapes, fit_anchors  # numpy.random loads slowly
+
+    shapes = box_shapes(data, settings.kept_kinds, settings.sizes, settings.resize)
+    return replace(settings, anchors=fit_anchors(shapes, parse_anchors(DEFAULT_ANCHORS)))

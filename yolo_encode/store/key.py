@@ -26,7 +26,9 @@ def digest(value: object) -> str:
     return xxh3_128_hexdigest(text.encode())
 
 
-def store_key(settings: Settings, source_digests: list[str], lookups: list[Lookup]) -> str:
+def store_key(
+    settings: Settings, source_digests: list[str], lookups: list[Lookup], left_out: str
+) -> str:
     # Options that are not in use are left out, so that adding one makes no store stale.
     used = {name: value for name, value in vars(settings).items() if in_use(value)}
-    return digest([FORMAT, ENCODER_VERSION, used, source_digests, lookups])
+    return digest([FORMAT, ENCODER_VERSION, used, source_digests, lookups, left_out])

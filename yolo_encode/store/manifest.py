@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from yolo_encode.images.finding import Search
 from yolo_encode.model.anchors import Anchors
 from yolo_encode.model.summary import Summary
 from yolo_encode.store.damage import Damaged, NoStore
@@ -22,15 +23,28 @@ class Origin(msgspec.Struct):
 
     path: str
     image_folders: list[str]
+    given_images: str | None = None  # as --images gave it
 
     @classmethod
-    def of(cls, source: Path, folders: list[Path], store: Path) -> "Origin":
+    def of(cls, source: Path, search: Search, store: Path) -> "Origin":
         def relative(path: Path) -> str:
             path = path.resolve()
             same_drive = path.anchor == store.anchor
             return Path(os.path.relpath(path, store) if same_drive else path).as_posix()
 
-        return cls(relative(source), [relative(folder) for folder in folders])
+        given = relative(search.given) if search.given else None
+        return cls(relative(source), [*map(relative, search.folders)], given)
+
+    def source(self, store: Path) -> Path:
+        return _seen_from(store, self.path)
+
+    def search(self, store: Path) -> Search:
+        given = _seen_from(store, self.given_images) if self.given_images else None
+        return Search([_seen_from(store, folder) for folder in self.image_folders], given)
+
+
+def _seen_from(store: Path, path: str) -> Path:
+    return Path(os.path.normpath(store / path))
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -44,13 +58,22 @@ class Manifest(msgspec.Struct, kw_only=True):
     encoder_version: int
     source_digests: list[str]
     lookups: int
+    left_out: str = (
+        ""  # a digest of the bad entries, which for some depend on more than the sources
+    )
     origins: list[Origin]
+    checked_with: str = ""  # a digest of the folders and the --like store that the images suit
     listing_digest: str = ""
 
     @property
     def used_settings(self) -> Settings:
         """The settings with the store's own classes and anchors filled in."""
         return replace(self.settings, classes=tuple(self.classes), anchors=self.anchors or None)
+
+    @property
+    def pixel_bytes(self) -> int:
+        """The disk that the stored images take."""
+        return self.summary.images * self.settings.image_bytes if self.settings.store_images else 0
 
     def attribute(self) -> dict[str, Any]:
         fields: dict[str, Any] = plain(self)

@@ -14,45 +14,52 @@ from xxhash import xxh3_128_hexdigest
 from yolo_encode.store import schema
 from yolo_encode.store.contents import Contents
 from yolo_encode.store.damage import Damaged
+from yolo_encode.store.locations.location import Entry
 
 Stamp = tuple[int, ...]
 
 
-class Mapped:
-    """The file is opened at once, so that a rebuild cannot take it away, and read on first use."""
+class MappedFile:
+    """It is opened at once, so that a rebuild cannot take it away, and mapped on first use."""
 
-    def __init__(self, contents: Contents, folder: Path, name: str, checked: Stamp | None) -> None:
-        self._store, self._column = str(contents.location), schema.column(name)
-        self._name = schema.chunk_of(name)
-        self._entry = contents.files.get(self._name)
-        self.checked = checked
-        self._array: NDArray[Any] | None = None
-        if self._entry is None:  # an empty array has no file
-            return
+    def __init__(self, store: str, folder: Path, name: str, entry: Entry) -> None:
+        self.store, self.path, self.name, self.entry = store, folder / name, name, entry
+        self._bytes: NDArray[np.uint8] | None = None
         try:
-            self._descriptor = os.open(folder / self._name, os.O_RDONLY)
+            self._descriptor = os.open(self.path, os.O_RDONLY)
         except FileNotFoundError:
-            raise Damaged(self._store, f"{self._name} is missing") from None
+            raise Damaged(store, f"{name} is missing") from None
         weakref.finalize(self, os.close, self._descriptor)
 
-    @property
-    def _dtype(self) -> str:
-        return "u1" if self._column.dtype == "str" else self._column.dtype
+    def read(self) -> tuple[NDArray[np.uint8], Stamp]:
+        """The read-only bytes, and a stamp that changes when they may have."""
+        now = os.fstat(self._descriptor)
+        if now.st_size != self.entry.size:  # reading a map past its file's end would crash
+            raise Damaged(self.store, f"{self.name} has changed its size")
+        if self._bytes is None:
+            memory = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
+            self._bytes = np.frombuffer(memory, np.uint8)
+        return self._bytes, (now.st_dev, now.st_ino, now.st_mtime_ns, now.st_ctime_ns)
+
+
+class Mapped:
+    def __init__(self, contents: Contents, folder: Path, name: str, checked: Stamp | None) -> None:
+        dtype, _, tail = schema.column(name)
+        self.checked, chunk = checked, schema.chunk_of(name)
+        self._array: NDArray[Any] = np.empty((0, *tail), "u1" if dtype == "str" else dtype)
+        entry = contents.files.get(chunk)  # an empty array has no file
+        self._file = MappedFile(str(contents.location), folder, chunk, entry) if entry else None
 
     def get(self) -> NDArray[Any]:
         """The read-only array. A file that changed since it was last hashed is hashed again."""
-        if self._entry is None:
-            return np.empty((0, *self._column.tail), self._dtype)
-        now = os.fstat(self._descriptor)
-        if now.st_size != self._entry.size:  # reading a map past its file's end would crash
-            raise Damaged(self._store, f"{self._name} has changed its size")
-        if self._array is None:
-            memory = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
-            self._array = np.frombuffer(memory, self._dtype).reshape(-1, *self._column.tail)
-        if (stamp := (now.st_dev, now.st_ino, now.st_mtime_ns, now.st_ctime_ns)) != self.checked:
-            if xxh3_128_hexdigest(self._array.data) != self._entry.digest:
-                raise Damaged(self._store, f"{self._name} was altered")
-            self.checked = stamp
+        if file := self._file:
+            data, stamp = file.read()
+            if stamp != self.checked:
+                if xxh3_128_hexdigest(data.data) != file.entry.digest:
+                    raise Damaged(file.store, f"{file.name} was altered")
+                self.checked = stamp
+            if not len(self._array):
+                self._array = data.view(self._array.dtype).reshape(-1, *self._array.shape[1:])
         return self._array
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -10,9 +9,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from yolo_encode.images.finding import ImageFinder, given_folders
 from yolo_encode.model.annotations import BoxColumns
-from yolo_encode.model.lookups import Lookup
 from yolo_encode.model.summary import Finding
 from yolo_encode.model.views import twin_name
 from yolo_encode.store import schema
@@ -20,9 +17,9 @@ from yolo_encode.store.contents import Contents, with_contents
 from yolo_encode.store.locations.folder import Folder
 from yolo_encode.store.locations.location import Location
 from yolo_encode.store.mapped import Mapped, Stamp, Strings
+from yolo_encode.store.pixels import StoredPixels
 from yolo_encode.store.records import from_lines
 from yolo_encode.support.errors import StoreError, UsageError
-from yolo_encode.support.paths import Paths
 from yolo_encode.support.text import quote, some
 
 
@@ -48,12 +45,17 @@ class Store:
                 raise no_such_view(name, list(stored))
         self.views = stored if views is None else {name: stored[name] for name in views}
         names = schema.column_names(list(self.views))
+        if has_pixels := self.manifest.settings.store_images:
+            names += schema.PIXEL_COLUMNS
         chunks = [chunk for chunk in map(schema.chunk_of, names) if chunk in contents.files]
         files = {chunk: contents.files[chunk] for chunk in chunks}
         folder = contents.location.local(self.manifest.listing_digest, files)
         self.columns = {
             name: Mapped(contents, folder, name, (checked or {}).get(name)) for name in names
         }
+        self.pixels: StoredPixels | None = None
+        if has_pixels:
+            self.pixels = StoredPixels(contents, self.columns[schema.PIXEL_CHECKSUMS])
 
     def array(self, name: str) -> NDArray[Any]:
         return self.columns[name].get()
@@ -67,23 +69,9 @@ class Store:
     def findings(self) -> list[Finding]:
         return from_lines(self.strings("meta/findings")[:], Finding)
 
-    def lookups(self) -> list[Lookup]:
-        return from_lines(self.strings("meta/lookups")[:], Lookup)
-
     @cached_property
     def source_names(self) -> list[str]:
         return [Path(origin.path).name for origin in self.manifest.origins]
-
-    def finder(self, images: Paths | None) -> ImageFinder:
-        """For the folders given, or else for those that a local store remembers."""
-        location, origins = self.contents.location, self.manifest.origins
-        if folders := given_folders(images, len(origins)):
-            return ImageFinder([[path.absolute() for path in own] for own in folders])
-        if not isinstance(location, Folder):
-            return ImageFinder([[] for _ in origins])
-        return ImageFinder(
-            [[Path(os.path.normpath(location.path / f)) for f in o.image_folders] for o in origins]
-        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The stamps spare each worker from hashing again what this process has checked.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from yolo_encode.model.views import FLIP_SUFFIX
 
-FORMAT = 1
+FORMAT = 2
 ATTRIBUTE = "yolo_encode"
 ROOT = "zarr.json"
 LISTING = "meta/zarr.json"
@@ -14,6 +14,14 @@ LISTING_ATTRIBUTE = "yolo_encode_files"
 
 def shard_capacity(images: int) -> int:
     return min(images, 1024)
+
+
+def pixel_shard_capacity(images: int) -> int:
+    """Small shards make a rebuild quick, but an open store holds each one open: 64 at most."""
+    capacity = 64
+    while 64 * capacity < images:
+        capacity *= 2
+    return capacity
 
 
 class Column(NamedTuple):
@@ -64,10 +72,12 @@ VIEW_COLUMNS = {
     "table": Column("<f4", ("row", "field"), (7,)),
     "fate": Column("u1", ("box",)),
 }
+PIXELS, PIXEL_KEYS, PIXEL_CHECKSUMS = "pixels", "images/pixel_key", "images/pixel_checksum"
+PIXEL_COLUMNS = dict.fromkeys([PIXEL_KEYS, PIXEL_CHECKSUMS], Column("u1", ("image", "byte"), (16,)))
 
 
 def column(name: str) -> Column:
-    return COLUMNS.get(name) or VIEW_COLUMNS[name.rpartition("/")[2]]
+    return COLUMNS.get(name) or PIXEL_COLUMNS.get(name) or VIEW_COLUMNS[name.rpartition("/")[2]]
 
 
 def chunk_of(name: str) -> str:
@@ -80,7 +90,13 @@ def column_names(views: list[str]) -> list[str]:
 
 _VIEW = rf"\d+x\d+({FLIP_SUFFIX})?"
 _ARRAYS = "|".join(
-    [*COLUMNS, f"rows/{_VIEW}/({'|'.join(VIEW_COLUMNS)})", rf"targets/{_VIEW}/stride\d+"]
+    [
+        *COLUMNS,
+        PIXELS,
+        *PIXEL_COLUMNS,
+        f"rows/{_VIEW}/({'|'.join(VIEW_COLUMNS)})",
+        rf"targets/{_VIEW}/stride\d+",
+    ]
 )
 _GROUPS = f"images|boxes|meta|starts|(rows|targets)(/{_VIEW})?"
 _OURS = re.compile(rf"zarr\.json|({_GROUPS}|{_ARRAYS})(/zarr\.json)?|({_ARRAYS})/c(/\d+)*")

@@ -1,5 +1,6 @@
 """Everything besides the data that decides what a store holds."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -23,6 +24,7 @@ class Storing:
     )
     flip: bool = flag("Also store each size mirrored.")
     dense: bool = flag("Store dense arrays beside the sparse rows.", default=True)
+    store_images: bool = flag("Also store each image as the network sees it at the largest size.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +42,15 @@ class Settings(Storing, Encoding, Reading):
     def views(self) -> list[View]:
         flips = (False, True) if self.flip else (False,)
         return [View(*size, flip) for size in self.sizes for flip in flips]
+
+    @property
+    def pixel_view(self) -> View:
+        """The view whose images are stored."""
+        return View(*max(self.sizes, key=math.prod))
+
+    @property
+    def image_bytes(self) -> int:
+        return 3 * math.prod(self.pixel_view.size)
 
     def describe(self) -> str:
         return f"{self.describe_encoder()}, {self.resize}"

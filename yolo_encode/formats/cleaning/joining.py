@@ -39,7 +39,7 @@ def clean(
     """`like` has the settings of the training store, where this is its validation data."""
     if reading.part:
         sources = [part_of(source, reading.part) for source in sources]
-    images = [clean_images(source, number, finder) for number, source in enumerate(sources)]
+    images = clean_images(sources, paths, reading, finder)
     findings = [finding for part in images for finding in part.findings]
     for number, source in enumerate(sources):
         findings += [Finding(kind, number, file, text) for kind, file, text in source.notes]

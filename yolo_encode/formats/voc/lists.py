@@ -8,7 +8,7 @@ from functools import cache
 
 from yolo_encode.formats.splits import role, telling
 from yolo_encode.formats.voc.tree import Root
-from yolo_encode.images.finding import IMAGE_SUFFIXES
+from yolo_encode.images.names import IMAGE_SUFFIXES
 from yolo_encode.support.text import clean_name
 
 File = tuple[int, str]  # the place of its root, and its path inside the source

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from yolo_encode.formats.files import stem
 from yolo_encode.formats.yolo.places import Disk, folded
-from yolo_encode.images.finding import IMAGE_SUFFIXES
+from yolo_encode.images.names import IMAGE_SUFFIXES
 
 _IMAGES_IN_NAME = re.compile(r"(?<![a-z])(jpeg)?(image|img)s?(?![a-z])", re.I)
 

@@ -1,0 +1,91 @@
+"""A store shares no image with its --like store."""
+
+import pytest
+
+from tests.helpers import (
+    annotation,
+    build,
+    coco_file,
+    image,
+    refusal,
+    run_json,
+    voc_object,
+    voc_xml,
+    write,
+)
+
+BOX, OTHER = [10, 20, 40, 40], [1, 2, 30, 30]
+
+
+def source(path, *entries):
+    """Each entry is a file name, and then its boxes."""
+    images = [image(id=at, file_name=own[0]) for at, own in enumerate(entries)]
+    boxes = [annotation(image_id=at, bbox=box) for at, own in enumerate(entries) for box in own[1:]]
+    return coco_file(path, boxes, images)
+
+
+@pytest.fixture
+def like(tmp_path, out):
+    """Builds a training store of these entries, and gives the command for val/a.json."""
+
+    def command(*entries):
+        build(source(tmp_path / "train/a.json", *entries), tmp_path / "t", size=32, dense=False)
+        return ["coco", tmp_path / "val/a.json", "-o", out, "--no-dense", "--like", tmp_path / "t"]
+
+    return command
+
+
+@pytest.mark.parametrize(
+    ("entry", "is_shared"),
+    [
+        (("a.jpg", BOX), True),
+        (("/elsewhere/a.JPG", OTHER, BOX), True),
+        (("a.jpg", OTHER), False),
+        (("b.jpg", BOX), False),
+        (("empty.jpg",), False),
+    ],
+)
+def test_the_same_name_size_and_box(tmp_path, like, entry, is_shared):
+    source(tmp_path / "val/a.json", entry, ("z.jpg", BOX))
+    run_json(*like(("a.jpg", BOX), ("empty.jpg",)), code=int(is_shared))
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "link.jpg"])
+def test_the_same_file_with_other_boxes(tmp_path, like, name):
+    source(tmp_path / "val/a.json", (name, OTHER))
+    (tmp_path / "val" / name).symlink_to(write(tmp_path / "train/a.jpg", "a"))
+    assert "has it too, as 'a.jpg'" in refusal(*like(("a.jpg", BOX)))
+
+
+def test_frames_of_two_cameras_are_told_apart_by_their_files(tmp_path, like):
+    source(tmp_path / "val/a.json", ("cam2/1.jpg", BOX))
+    write(tmp_path / "train/cam1/1.jpg", "one")
+    write(tmp_path / "val/cam2/1.jpg", "two")
+    run_json(*like(("cam1/1.jpg", BOX)))
+    write(tmp_path / "val/cam2/1.jpg", "one")
+    run_json(*like(("cam1/1.jpg", BOX)), "--force", code=1)
+
+
+def test_across_formats(tmp_path, like):
+    write(tmp_path / "voc/a.xml", voc_xml(voc_object()))
+    assert "a.xml" in refusal("voc", tmp_path / "voc", *like(("a.jpg", BOX))[2:])
+
+
+def test_an_up_to_date_store_follows_its_like_store(tmp_path, like):
+    source(tmp_path / "val/a.json", ("a.jpg", BOX), ("b.jpg", BOX), ("c.jpg", BOX))
+    run_json(*like(("x.jpg", BOX)))
+    assert run_json(*like(("y.jpg", BOX)), "--check")["status"] == "up-to-date"
+    command = like(("a.jpg", BOX), ("b.jpg", BOX))
+    for more in ([], ["--check"]):
+        message = refusal(*command, *more)
+        assert all(x in message for x in ("2 images of its 3", "'b.jpg'", "--allow-overlap"))
+    assert run_json(*command, "--allow-overlap")["images"] == 3
+    assert run_json(*command, "--skip-bad")["images"] == 1
+    assert run_json(*command, "--skip-bad")["status"] == "up-to-date"
+    run_json(*like(("a.jpg", BOX)), "--skip-bad", "--check", code=3)
+    assert run_json(*command, "--skip-bad")["images"] == 2
+
+
+def test_a_store_may_be_rebuilt_like_itself(tmp_path, like):
+    like(("a.jpg", BOX))
+    assert build(tmp_path / "train/a.json", tmp_path / "t", like=tmp_path / "t").status == "built"
