@@ -15,9 +15,8 @@ from tests.helpers import (
     voc_folder,
     write,
 )
-from yolo_encode import InputError, UsageError, read_coco, read_voc
+from yolo_encode import InputError, UsageError, read_coco, read_voc, read_yolo
 from yolo_encode.formats.cleaning.parts import percent_of
-from yolo_encode.formats.yolo import read_yolo
 
 TRAIN = SAMPLE / "coco/train.json"
 READERS = [

@@ -17,8 +17,7 @@ from tests.helpers import (
     write,
     write_image,
 )
-from yolo_encode import InputError
-from yolo_encode.formats.yolo import read_yolo
+from yolo_encode import InputError, read_yolo
 
 LINE = "1 0.2 0.3 0.2 0.4"
 BOX = [20, 10, 60, 50]

@@ -4,8 +4,7 @@ import pytest
 
 import yolo_encode
 from tests.helpers import refusal, run_json, write, write_image
-from yolo_encode import InputError
-from yolo_encode.formats.yolo import read_yolo
+from yolo_encode import InputError, read_yolo
 
 NAMES = "\nnames: [a, b, c]\n"
 SPLITS = {"train": 0, "val": 1, "test": 2}
@@ -60,6 +59,13 @@ def test_roboflow_means_its_own_folders(tmp_path):
         read_yolo(home)
     with pytest.raises(InputError, match=r"no split 'extra'.*only test, train, val"):
         read_yolo(home, split="extra")
+
+
+def test_test_images_under_another_name(tmp_path):
+    source = write(splits(tmp_path) / "data.yaml", "train: images/train\nval: images/test")
+    with pytest.raises(InputError, match=r"val \(of test images\).*must not slip"):
+        read_yolo(source)
+    assert taken(source, "val") == [2]
 
 
 def test_a_configuration_away_from_its_data(tmp_path):

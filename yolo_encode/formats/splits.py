@@ -19,14 +19,14 @@ _KIND_OF_FILE = re.compile(r"(jpeg|jpg|png)?(image|img)?s?|(annotation|annot|ann
 _SAME_SPLIT = ("val", "valid", "validation")
 
 
-def words(name: str) -> list[str]:
+def _words(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 
 
 @lru_cache(4096)
 def role(name: str) -> str | None:
     """The split that a name such as `VOCtest_2007` stands for: test, val, trainval or train."""
-    found = {match[1] for word in words(name) if (match := _SPLIT_WORD.fullmatch(word))}
+    found = {match[1] for word in _words(name) if (match := _SPLIT_WORD.fullmatch(word))}
     if {"train", "val"} <= found:
         found.add("trainval")
     return next((own for own in ("test", "trainval", "val", "train") if own in found), None)
@@ -45,8 +45,14 @@ def telling(folders: Iterable[str]) -> tuple[str, ...]:
 
 @lru_cache(4096)
 def _telling(folder: str) -> str:
-    own = [word for word in words(clean_name(folder)) if not _KIND_OF_FILE.fullmatch(word)]
+    own = [word for word in _words(clean_name(folder)) if not _KIND_OF_FILE.fullmatch(word)]
     return " ".join("val" if word in _SAME_SPLIT else word for word in own)
+
+
+def last_role(folders: Iterable[str]) -> str | None:
+    """Train, val or test, if the innermost telling folder has no other word, as `val2017`."""
+    name = "".join(telling(folders)[-1:]).rstrip("0123456789 ").removesuffix(" set")
+    return role(name) if name.isalpha() and role(name) != "trainval" else None
 
 
 def in_split(folder: str, split: str) -> bool:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 
-from yolo_encode.formats.splits import role, telling
+from yolo_encode.formats.splits import last_role, telling
 from yolo_encode.formats.voc.tree import Root
 from yolo_encode.images.names import IMAGE_SUFFIXES
 from yolo_encode.support.text import clean_name
@@ -15,7 +15,6 @@ File = tuple[int, str]  # the place of its root, and its path inside the source
 _Key = tuple[str, ...]  # telling folders, and last a name
 
 _FLAG_OR_COMMENT = re.compile(r"(\s+[-+]?\d)?(\s+#.*)?$")
-_HELD_APART = {"train", "val", "test"}
 
 
 class FileIndex:
@@ -29,7 +28,7 @@ class FileIndex:
         self._endings: dict[_Key, list[File]] = defaultdict(list)
         self._written: dict[str, File] = {}
         # A source such as data/test is in that split, though its files' paths do not say so.
-        self._roles = [_last_role(os.path.abspath(root.path).split(os.sep)) for root in roots]
+        self._roles = [last_role(os.path.abspath(root.path).split(os.sep)) for root in roots]
         # With one root, its own name need not be the one that the list was written under.
         start = len(roots[0].prefix) if len(roots) == 1 else 0
         folders_of = cache(lambda folder: telling(folder.split("/")))
@@ -61,7 +60,7 @@ class FileIndex:
         key = (*telling(folders), _fold(name))
         files = self._whole.get(key) or self._endings.get(key)
         if not files:
-            return self._in_fewer_folders(key, _last_role(folders))
+            return self._in_fewer_folders(key, last_role(folders))
         if len(files) > 1 and len(self._roles) == 1:  # as xml/a and labels/a, or a and A
             exact = self._written.get("/".join([*folders, name]))
             return [exact] if exact else files
@@ -74,12 +73,6 @@ class FileIndex:
                     return files
                 return [file for file in files if self._roles[file[0]] in (None, line_role)]
         return []
-
-
-def _last_role(folders: list[str]) -> str | None:
-    """The split of the innermost telling folder, if its name is only that, as `val2017` is."""
-    name = "".join(telling(folders)[-1:]).rstrip("0123456789 ").removesuffix(" set")
-    return role(name) if name.isalpha() and role(name) in _HELD_APART else None
 
 
 def _fold(name: str) -> str:

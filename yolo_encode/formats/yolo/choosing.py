@@ -10,6 +10,7 @@ from yolo_encode.formats.files import read_label_file, stem, walk
 from yolo_encode.formats.splits import (
     Note,
     folders_of_split,
+    last_role,
     role,
     spellings,
     split_names,
@@ -63,7 +64,7 @@ class Choice:
 
     def _split_names(self) -> set[str]:
         if self.config.splits:
-            return set(self.config.splits)
+            return {_titled(split, paths) for split, paths in self.config.splits.items()}
         tree = self._tree(self.locator.image_top)
         folders = [name for name, files in tree.items() if any(map(is_image, files))]
         return split_names(folders) | {name for name in self._lists() if role(name)}
@@ -166,6 +167,12 @@ class Choice:
 
     def _add(self, entries: list[Entry]) -> None:
         self._entries.update((entry.image, entry) for entry in entries)
+
+
+def _titled(split: str, paths: list[str]) -> str:
+    """A split's name, which says so if it is of test images, as `valid = test.txt` is."""
+    tests = any(last_role(parts_of(path.removesuffix(".txt"))) == "test" for path in paths)
+    return f"{split} (of test images)" if tests and role(split) != "test" else split
 
 
 def _is_labels(path: str) -> bool:
