@@ -4,7 +4,17 @@ import math
 
 import pytest
 
-from tests.helpers import refusal, run_json, voc_folder, voc_object, voc_xml, write, write_image
+from tests.helpers import (
+    FAULTS,
+    needs_faults,
+    refusal,
+    run_json,
+    voc_folder,
+    voc_object,
+    voc_xml,
+    write,
+    write_image,
+)
 from yolo_encode import InputError, read_voc
 from yolo_encode.formats.parsed import BadFile
 from yolo_encode.formats.voc.document import texts_of, xml_parser
@@ -261,6 +271,11 @@ def turned(degrees, box=(61, 36, 140, 45)):
 def test_cvat_rotation(tmp_path, marked, pixels, box):
     data = read_one(tmp_path, marked, pixels=pixels)
     assert data.xyxy[0].tolist() == pytest.approx(box, abs=1e-3)
+
+
+@needs_faults
+def test_the_drawn_rotation_fault():
+    assert read_voc(FAULTS / "rotation-attribute").xyxy.tolist() == [[95, 10, 105, 90]]
 
 
 def test_a_fractional_box_is_continuous_already(tmp_path):

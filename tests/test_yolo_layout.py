@@ -55,6 +55,7 @@ def test_roboflow_means_its_own_folders(tmp_path):
     pair(tmp_path, "train/images/1.png", "train/labels/1.txt", 2)
     write(home / "data.yaml", "train: ../train/images\nval: ../valid/images\ntest: ../test/images")
     assert (taken(home, "train"), taken(home, "val"), taken(home, "all")) == ([0], [1], [0, 1, 2])
+    assert taken(home, "train", images=home / "train/images") == [0]
     with pytest.raises(InputError, match=r"splits test, train, val.*--split all"):
         read_yolo(home)
     with pytest.raises(InputError, match=r"no split 'extra'.*only test, train, val"):

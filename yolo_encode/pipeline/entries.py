@@ -1,6 +1,6 @@
 """Reading a request's annotations, and leaving out the entries that later stages find bad."""
 
-from yolo_encode.formats.cleaning.refusals import _refusal
+from yolo_encode.formats.cleaning.refusals import refusal
 from yolo_encode.formats.format import Source
 from yolo_encode.formats.parsed import Parsed
 from yolo_encode.formats.reading import read
@@ -79,7 +79,7 @@ class Dataset:
                 )
                 for image, cause in shared.items()
             ]
-            raise _refusal(
+            raise refusal(
                 f"This store would share {count(len(shared), 'image')} of its {len(data):,} with "
                 f"{request.like.location}, and scores on images that were trained on are too high:",
                 findings,

@@ -10,7 +10,7 @@ from yolo_encode.support.text import count, printable, some
 _MOST_SHOWN = 20
 
 
-def _refusal(headline: str, findings: list[Finding], paths: list[str], advice: str) -> InputError:
+def refusal(headline: str, findings: list[Finding], paths: list[str], advice: str) -> InputError:
     lines = [f"  {printable(finding.describe(paths))}" for finding in findings[:_MOST_SHOWN]]
     if len(findings) > _MOST_SHOWN:
         lines.append(f"  and {len(findings) - _MOST_SHOWN:,} more (--json lists them all)")
@@ -26,11 +26,11 @@ def refuse_bad_files(images: list[CleanImages], paths: list[str], reading: Readi
         advice = "Correct them, or leave them out with --skip-bad."
         if not any_usable:
             advice = "Correct them: --skip-bad would leave no image."
-        if any(lookup.size is None for part in images for lookup in part.lookups):
+        if any(x.size is None and x.digest is None for part in images for x in part.lookups):
             advice += (
                 " To have missing sizes read from the images, give their folder with --images."
             )
-        raise _refusal(f"Bad files or image entries ({len(bad):,}):", bad, paths, advice)
+        raise refusal(f"Bad files or image entries ({len(bad):,}):", bad, paths, advice)
     if not any_usable:
         chosen = "--part, which goes by the images' names" if reading.part else "split"
         raise InputError(f"There are no images in {some(paths)}, or in the chosen {chosen}.")
@@ -45,7 +45,7 @@ def refuse_boxes(
 ) -> None:
     if reading.strict and (own := [fault for part in boxes for fault in part.faults]):
         advice = "Correct them, or leave out --strict to have them dropped or clipped."
-        raise _refusal(f"--strict refuses {count(len(own), 'box')}:", own, paths, advice)
+        raise refusal(f"--strict refuses {count(len(own), 'box')}:", own, paths, advice)
     if counts.read and not counts.kept:
         causes = [
             (counts.crowd, "crowd: add --keep-crowd"),
@@ -55,4 +55,4 @@ def refuse_boxes(
         ]
         advice = " ".join(f"{number:,} {cause}." for number, cause in causes if number)
         invalid = [f for part in boxes for f in part.findings if f.kind == "invalid"]
-        raise _refusal(f"Of {count(counts.read, 'box')}, none is kept.", invalid, paths, advice)
+        raise refusal(f"Of {count(counts.read, 'box')}, none is kept.", invalid, paths, advice)

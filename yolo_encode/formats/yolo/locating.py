@@ -53,6 +53,7 @@ class Locator:
         if not written:
             return [self._home / "images", self._home]
         ends = [written[start:] for start in range(len(written))]
+        ends.sort(key=lambda end: end[0] == "..")  # what is inside the dataset's folder first
         paths = [self._home.joinpath(*end) for end in ends if not is_absolute(end)]
         return [Path(os.path.normpath(path)) for path in paths]
 
