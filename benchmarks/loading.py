@@ -89,7 +89,12 @@ class Race:
     def store(self, photos: Photos, stored: bool) -> Path:
         folder = self.space.made(photos.name, photos.write)
         store = folder / ("stored.zarr" if stored else "plain.zarr")
-        options = {"size": SIZE, "resize": "letterbox", "dense": False, "store_images": stored}
+        options = {
+            "size": SIZE,
+            "resize": "letterbox",
+            "dense": False,
+            "store_images": stored or None,
+        }
         yolo_encode.build("coco", folder / "a.json", store, device="cpu", **options)
         return store
 

@@ -6,7 +6,7 @@ python examples/train.py cache/voc-anchor-train.zarr cache/voc-anchor-val.zarr
 import math
 import time
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 import click
@@ -68,11 +68,11 @@ class Detector(nn.Module):
 
 
 def batches(loader: ye.Loader, steps: int) -> Iterator[ye.Batch]:
-    """The epochs that start in the last quarter have plain images, like those that are scored."""
-    for done in range(0, steps, len(loader)):
-        if done >= 0.75 * steps:
-            loader.augment = None
-        yield from islice(loader, steps - done)
+    """The last quarter, and at least 100 steps, have plain images like those that are scored."""
+    plain = min(max(steps // 4, 100), steps)
+    yield from islice(chain.from_iterable(repeat(loader)), steps - plain)
+    loader.augment = None
+    yield from islice(chain.from_iterable(repeat(loader)), plain)
 
 
 @torch.no_grad()
