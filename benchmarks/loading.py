@@ -93,7 +93,7 @@ class Race:
             "size": SIZE,
             "resize": "letterbox",
             "dense": False,
-            "store_images": stored or None,
+            "store_images": stored,
         }
         yolo_encode.build("coco", folder / "a.json", store, device="cpu", **options)
         return store
