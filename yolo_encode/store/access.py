@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from yolo_encode.store import schema
+from yolo_encode.support.paths import StrPath
 
 
 def check_removable(store: Path, prefix: str = "") -> None:
@@ -29,9 +30,9 @@ def check_removable(store: Path, prefix: str = "") -> None:
             check_removable(store, f"{prefix}/{entry.name}" if prefix else entry.name)
 
 
-def copy_access(model: Path, path: Path) -> None:
+def copy_access(model: StrPath, path: StrPath) -> None:
     """Give `path` the permissions, access lists, group and, if allowed, owner of `model`."""
-    wanted, now = model.stat(), path.stat()
+    wanted, now = os.stat(model), os.stat(path)
     if os.path.samestat(wanted, now):  # a file that the new store shares with the old
         return
     if wanted.st_gid != now.st_gid:
@@ -47,18 +48,27 @@ def copy_access(model: Path, path: Path) -> None:
     if wanted.st_uid != now.st_uid:
         with suppress(OSError):  # only root may give a file away
             os.chown(path, wanted.st_uid, -1)
-    with suppress(PermissionError):  # some file systems have no permissions to set
-        shutil.copystat(model, path)
-        os.utime(path)  # or tools that copy by size and time would pass the new file over
+    if wanted.st_mode != now.st_mode or _may_have_access_list(model):
+        with suppress(PermissionError):  # some file systems have no permissions to set
+            shutil.copystat(model, path)
+            os.utime(path)  # or tools that copy by size and time would pass the new file over
 
 
-def copy_all_access(old: Path, new: Path) -> None:
+def _may_have_access_list(path: StrPath) -> bool:
+    try:
+        return bool(os.listxattr(path))
+    except (AttributeError, OSError):  # not on this system, or not on this file system
+        return False
+
+
+def copy_all_access(old: Path, new: Path, prefix: str = "") -> None:
     """Each file and folder takes after its namesake, or else after the old store's root."""
-    for folder, subfolders, files in os.walk(new, topdown=False):
-        for names, otherwise in ((files, old / schema.ROOT), (subfolders, old)):
-            for path in (Path(folder, name) for name in names):
-                namesake = old / path.relative_to(new)
-                if namesake.exists() and namesake.is_dir() == path.is_dir():
-                    copy_access(namesake, path)
-                elif otherwise.exists():
-                    copy_access(otherwise, path)
+    for entry in list(os.scandir(f"{new}/{prefix}")):
+        name = prefix + entry.name
+        if entry.is_dir():
+            copy_all_access(old, new, f"{name}/")
+        exists, root = (os.path.isdir, "") if entry.is_dir() else (os.path.isfile, schema.ROOT)
+        for model in (f"{old}/{name}", f"{old}/{root}"):
+            if exists(model):
+                copy_access(model, entry.path)
+                break
