@@ -1,10 +1,6 @@
 """A store's images as the network sees them: from its own pixels, or from their files."""
 
-from functools import cached_property
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from yolo_encode.images.decoding import Picture, decode
 from yolo_encode.images.headers import contradiction
@@ -28,9 +24,6 @@ class Pictures:
     def __init__(self, store: Store, images: Paths | None = None) -> None:
         self._store, self._settings = store, store.manifest.settings
         self.files = ImageFiles(store, images)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_sizes"}
 
     @property
     def stored(self) -> bool:
@@ -76,10 +69,6 @@ class Pictures:
         """A canvas with the picture's shape, for where that cannot be loaded."""
         return placed(_BLANK, self._size(index), view, self._settings.resize)
 
-    @cached_property
-    def _sizes(self) -> NDArray[np.int32]:
-        return self._store.array("images/size").copy()  # which spares each read a system call
-
     def _size(self, index: int) -> Size:
-        width, height = self._sizes[index].tolist()
+        width, height = self._store.array("images/size")[index].tolist()
         return width, height
