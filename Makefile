@@ -75,7 +75,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 
-bench: .venv/installed-bench
+bench: .venv/installed-bench .venv/installed-peer
 	$(BIN)/python -m benchmarks $(BENCH)
 
 $(BIN)/python:
@@ -83,6 +83,12 @@ $(BIN)/python:
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .
+	touch $@
+
+# A folder of its own, as this torchvision would break other imports beside a CPU build of torch.
+.venv/installed-peer: Makefile | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv/peer \
+		ultralytics==8.4.190 torchvision==0.28.0
 	touch $@
 
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python

@@ -109,9 +109,17 @@ def test_a_half_copied_store_is_refused(url, out, copied):
     assert ye.open(url).classes[0] == "tree"
 
 
-def test_a_missing_shard_is_refused(s3, url):
+@pytest.mark.parametrize("may_list", [True, False])
+def test_a_missing_shard_is_refused(s3, url, monkeypatch, may_list):
+    async def forbidden(*args, **options):
+        raise PermissionError("Access Denied")
+
+    if not may_list:
+        monkeypatch.setattr(type(s3), "_lsdir", forbidden)
     s3.rm_file(f"{url}/targets/64x64/stride32/c/0/0/0")
-    with pytest.raises(ye.StoreError, match="stride32/c/0/0/0 is missing"):
+    with pytest.raises(
+        ye.StoreError, match="damaged: targets/64x64/stride32/c/0/0/0 is missing[.]"
+    ):
         ye.open(url)
 
 

@@ -10,7 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import yolo_encode as ye
-from tests.helpers import SAMPLE, build, flip_byte, refusal, run_json
+from tests.helpers import SAMPLE, build, flip_byte, refusal, run, run_json
 from yolo_encode.store.locations.secrets import without_secrets
 
 pytest.importorskip("fsspec")
@@ -90,6 +90,18 @@ def test_a_store_opens_and_verifies(served, host, url):
     assert "hunter2" not in repr(cache)
     assert run_json("verify", url)["ok"]
     assert run_json("diff", url, served / "a.zarr")["same"]
+
+
+def test_builds_that_read_a_url_print_no_secret(host, out):
+    url, source = f"http://me:hunter2@{host}/private/a.zarr", SAMPLE / "coco/val.json"
+    results = [
+        run("coco", source, "-o", url, "--check", "--size", 64, "--encoder", "v1"),
+        run("coco", source, "-o", url, "--check"),
+        run("coco", source, "-o", url),
+        run("coco", source, "-o", out, "--like", url),
+    ]
+    assert [result.exit_code for result in results] == [0, 3, 2, 1]
+    assert not any("hunter2" in result.output for result in results)
 
 
 @pytest.mark.parametrize("manner", ["plain", "bare"])

@@ -15,7 +15,7 @@ from yolo_encode.model.class_changes import compare_classes
 from yolo_encode.store.key import plain
 from yolo_encode.store.reading import Store
 from yolo_encode.store.settings import Settings
-from yolo_encode.support.parallel import in_threads
+from yolo_encode.support.parallel import in_processes
 
 MOST_NAMED = 20
 
@@ -42,7 +42,7 @@ class Difference:
 
         work = self.old.box_counts(self.old_index) + self.new.box_counts(self.new_index)
         by_image, self.by_class = [], np.zeros((len(self.classes), len(Change)), np.int64)
-        for of_images, of_classes in in_threads(self._count, blocks(work)):
+        for of_images, of_classes in in_processes(self._count, blocks(work)):
             by_image.append(of_images)
             self.by_class += of_classes
         self.by_image = np.concatenate(by_image)  # like `by_class`, a column for each `Change`
