@@ -118,6 +118,7 @@ def test_sizes_follow_exif(tmp_path, exif, size):
         ("names:\r\n\t1: b\r\n\t0: ä\r\n".encode("utf-16"), ["ä", "b"]),
         ("nc: 2\nnames: {'0': z, '1': y}\ntest:\n".encode("utf-8-sig"), ["z", "y"]),
         ("path: C:\\Users\\me\\set\ntrain: .\\Images\nnames: obj.names", ["one", "two"]),
+        (r'{"names": ["\ud83d\udc31", "\ud800"]}', ["\U0001f431", "\ufffd"]),
         ("train: images\nnc: 3", ["0", "1", "2"]),
         ("names: [a, b]\ndownload: !!python/object/apply:os.mkdir [ran]", ["a", "b"]),
     ],

@@ -137,7 +137,8 @@ def _yaml_values(path: Path, text: str) -> dict[str, Value]:
     def scalar(node: Node) -> str:
         if not isinstance(node, yaml.ScalarNode):
             raise refusal(node, "a name or a path is expected, not a list or a map")
-        return str(node.value).strip()
+        # JSON is YAML too, and escapes an emoji as two halves, which PyYAML leaves apart.
+        return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16", "replace").strip()
 
     def value(node: Node) -> Value:
         if isinstance(node, yaml.MappingNode):
