@@ -4,7 +4,7 @@ import torch
 
 import yolo_encode as ye
 from tests import reference
-from tests.helpers import SAMPLE, annotation, build, coco_file, image
+from tests.helpers import SAMPLE, annotation, build, coco_file, image, run
 from yolo_encode.encoders.suppression import nms
 from yolo_encode.model.geometry import to_source
 from yolo_encode.support.arrays import on_device, to_numpy
@@ -46,6 +46,26 @@ def test_each_encoded_box_comes_back_once(tmp_path, out, options, resize):
                 error = np.abs(own.boxes.numpy() - data.xyxy[box]).max(axis=1)
                 assert error.min() < 0.01
                 assert own.labels[error.argmin()] == data.labels[box]
+
+
+@pytest.mark.parametrize(
+    "rule", [{"assign": "each"}, {"assign": "iou", "assign_iou": 0.4}], ids=str
+)
+def test_a_rule_is_passed_on_shown_and_reported(tmp_path, out, rule):
+    train = tmp_path / "train.zarr"
+    build(
+        coco_file(tmp_path / "a.json", categories={1: "ball"}),
+        train,
+        size=96,
+        ignore_iou=0.1,
+        **rule,
+    )
+    build(SAMPLE / "coco/val.json", out, like=train)
+    settings = ye.open(out).settings
+    assert vars(settings).items() >= (rule | {"ignore_iou": 0.1}).items()
+    assert run("show", train, "-o", tmp_path / "a.png").exit_code == 0
+    assert run("report", train, "-o", tmp_path / "a.html").exit_code == 0
+    assert f"assign {settings.assign}" in (tmp_path / "a.html").read_text()
 
 
 def perfect_logits(cache, targets):

@@ -8,13 +8,12 @@ from PIL import Image
 import yolo_encode as ye
 from tests.helpers import SAMPLE, annotation, build, coco_file, image
 from tests.test_decoding import perfect_logits
-from yolo_encode.store.recipe import Recipe
+from yolo_encode import Recipe
 
 
 def carried(cache):
-    own = Recipe.of(cache.classes, cache.settings)
-    recipe = Recipe.from_json(own.to_json())
-    assert recipe == own
+    recipe = Recipe.from_json(cache.recipe.to_json())
+    assert recipe == cache.recipe
     return recipe
 
 
@@ -35,7 +34,7 @@ def carried(cache):
 def test_a_recipe_gives_the_datasets_pixels_and_the_true_boxes(out, options):
     build(SAMPLE / "coco/val.json", out, size=[256, "320x192"], dense=False, **options)
     cache, dataset = ye.open(out), ye.Dataset(out)
-    recipe, paths = carried(cache), [cache.pictures().path(index) for index in range(12)]
+    recipe, paths = carried(cache), [SAMPLE / "images" / name for name in cache.file_names]
     assert (recipe.classes, recipe.anchors) == (cache.classes, cache.anchors)
     assert recipe.sizes == [(256, 256), (320, 192)]
     for view, size in zip(cache.views, [None, (320, 192)], strict=True):
@@ -70,6 +69,8 @@ def test_one_picture_or_none(views_store):
         assert sizes.tolist() == [[20, 10]]
     images, sizes = recipe.prepare([])
     assert (images.shape, recipe.decode({}, sizes)) == ((0, 3, 96, 96), [])
+    with pytest.raises(ye.UsageError, match=r"\(640, 384\)"):
+        recipe.prepare(red, [96, 64])
     with pytest.raises(ye.InputError, match=r"absent\.jpg"):
         recipe.prepare("absent.jpg")
 

@@ -1,4 +1,7 @@
-"""Which slots a box claims, and which it gets. A rule is one function in `RULES`."""
+"""Which slots a box claims, and which it gets. A rule is one function in `RULES`.
+
+The default, `all`, has a quicker path of its own.
+"""
 
 from collections.abc import Callable
 
@@ -14,6 +17,7 @@ def best_anchor(claims: Claims, rules: Encoding) -> Array:
 
 
 def best_at_each_stride(claims: Claims, rules: Encoding) -> Array:
+    """The anchor of highest IoU at each stride, the lowest on a tie."""
     xp, claimed, first = claims.xp, [], 0
     for level in claims.grid.levels:
         best = first + xp.argmax(claims.iou[first : first + level.depth], axis=0)

@@ -51,6 +51,8 @@ class Encoder:
 
     def grid(self, size: int | str | Size | None = None) -> GridEncoder:
         """The encoder at one input `size`, by default the settings' first."""
+        if isinstance(size, list):
+            raise UsageError(f"A batch has one size, such as 416 or (640, 384), not {quote(size)}.")
         if size not in self._grids:
             sizes = self.settings.sizes[:1] if size is None else parse_sizes(size)
             if len(sizes) > 1:
