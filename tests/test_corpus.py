@@ -1,6 +1,7 @@
 """Real datasets, which are not part of the project."""
 
 import csv
+import json
 
 import numpy as np
 import pytest
@@ -38,7 +39,8 @@ def test_expected(row, tmp_path, out):
     ]
     kept = int(row["kept"]) - int(row["repeats"])
     assert got == [*(int(row[name]) for name in ("images", "classes", "read")), kept]
-    assert run_json("verify", out)["damage"] == []
+    verdict = json.loads(run("verify", out, "--json").stdout)  # some sets lack most of their images
+    assert verdict["damage"] == verdict["wrong_images"] == []
     assert run("show", out, "-o", tmp_path / "a.png", "--count", 2).exit_code == 0
     assert run("report", out, "-o", tmp_path / "a.html").exit_code == 0
     assert run("anchors", out).exit_code == (got[3] < 9)

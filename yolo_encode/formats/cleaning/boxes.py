@@ -60,7 +60,7 @@ def clean_boxes(
     if not stored.all():
         columns = [column.compress(stored, axis=0) for column in columns]
     image, xyxy, label, kind = columns
-    findings = [_finding(source, number, fault) for fault in found]
+    findings = [_finding(source, number, fault, images.hints) for fault in found]
     return CleanBoxes(
         counts=np.bincount(image, minlength=len(images.usable))[images.usable],
         xyxy=xyxy,
@@ -140,10 +140,10 @@ class _Checker:
         return faults
 
 
-def _finding(source: Parsed, number: int, fault: _Fault) -> Finding:
+def _finding(source: Parsed, number: int, fault: _Fault, hints: dict[int, str]) -> Finding:
     box, kind, cause = fault
     image, name = source.image[box], source.name[box]
     called = f" {quote(source.names[name])}" if name >= 0 else ""
     numbers = source.written(box) if source.written else listed(source.numbers[box])
-    text = f"{source.name_box(box)}{called} {numbers}: {cause}"
+    text = f"{source.name_box(box)}{called} {numbers}: {cause}{hints.get(int(image), '')}"
     return Finding(kind, number, source.label_files[image] if image >= 0 else "", text)

@@ -31,7 +31,7 @@ class JsonFile:
         if stat.S_ISDIR(status.st_mode):
             raise InputError(
                 f"{path} is a folder. Give the COCO JSON file itself, "
-                "or use `yolo-encode voc` for a folder of XML files."
+                "or use `yolo-encode voc` for XML files, or `yolo-encode yolo` for text labels."
             )
         if not stat.S_ISREG(status.st_mode):
             raise InputError(f"{path} is a pipe or a device. Save its JSON to a file first.")
