@@ -192,3 +192,21 @@ def test_not_a_yolo_source(tmp_path, out, files, source, cause):
     for file in files:
         write(tmp_path / file, NAMES if file.endswith("yaml") else "")
     assert cause in refusal("yolo", tmp_path / source, "-o", out)
+
+
+@pytest.mark.parametrize(
+    "yaml",
+    [
+        "path: {0}\ntrain: images/train",
+        "train: {0}/images/train",
+        "train: {0}/train.txt",
+        "train: train.txt",
+    ],
+)
+def test_a_copy_never_reads_its_original(tmp_path, yaml):
+    for name, number in (("original", 0), ("copy", 1)):
+        pair(tmp_path / name, "images/train/1.png", "labels/train/1.txt", number)
+        write(tmp_path / name / "train.txt", f"{tmp_path}/original/images/train/1.png")
+        write(tmp_path / name / "data.yaml", yaml.format(tmp_path / "original"))
+    assert read_yolo(tmp_path / "copy", split="train").labels.tolist() == [1]
+    assert read_yolo(tmp_path / "original", split="train").labels.tolist() == [0]

@@ -73,7 +73,20 @@ class Locator:
         if not self._config.root and parts[:1] == ("..",):
             # Roboflow writes ../train/images, and means the folder beside its data.yaml.
             ways.insert(0, (self._home, parts[1:]))
+        ways[:0] = [(self._home, inner) for inner in self._in_this_copy(parts, self._config.path)]
+        if is_absolute(parts_of(self._config.root)) and not is_absolute(own := parts_of(written)):
+            ways.insert(0, (self._home, own))  # the nearest folder wins over a `path` elsewhere
         return self._disk.first(ways)
+
+    def _in_this_copy(self, parts: Parts, file: Path) -> list[Parts]:
+        """The rest of an absolute path, if it leads into a folder that has `file` too.
+
+        That folder is the original of which the dataset is a copy, and the copy is what was given.
+        """
+        if not is_absolute(parts):
+            return []
+        ends = range(len(parts), 1, -1)
+        return [parts[end:] for end in ends if os.path.isfile(Path(*parts[:end], file.name))][:1]
 
     def _under_images(self, images: Path, parts: Parts, split: str, most: int) -> Path | None:
         ways = [(images, tail) for tail in tails(parts, split, most) if tail and tail[0] != "/"]
@@ -109,11 +122,9 @@ class Locator:
                 folder, slash, name = text.strip('"').replace("\\", "/").rpartition("/")
                 written = folder_parts(folder + slash)
                 groups[is_absolute(written)].append(Line(number, text, written, name=name))
-        return sorted(
-            x for lines in groups.values() for x in self._found(lines, path.parent, split)
-        )
+        return sorted(x for lines in groups.values() for x in self._found(lines, path, split))
 
-    def _found(self, lines: list[Line], beside: Path, split: str) -> list[Line]:
+    def _found(self, lines: list[Line], listing: Path, split: str) -> list[Line]:
         written = {line.written_folder for line in lines}
         first = lines[0].written_folder
         starts = [len(first) - len(tail) for tail in tails(first, split, shared_start(written))]
@@ -123,8 +134,14 @@ class Locator:
             ]
             ways.append((self._images, shared_start(written)))
         else:
-            bases = [beside, self._home, self._disk.find(self._home, parts_of(self._config.root))]
+            bases = [
+                listing.parent,
+                self._home,
+                self._disk.find(self._home, parts_of(self._config.root)),
+            ]
             ways = [(base, at) for at in starts for base in dict.fromkeys(bases) if base]
+            for inner in self._in_this_copy(first[: shared_start(written)], listing):
+                ways.insert(0, (listing.parent, shared_start(written) - len(inner)))
             ways.append((self._home.parent, 0))
             # Bare names are in one of the usual folders.
             usual = [("images", split), (split, "images"), (split,), ("images",), ("JPEGImages",)]
