@@ -118,7 +118,7 @@ def test_a_missing_shard_is_refused(s3, url, monkeypatch, may_list):
         monkeypatch.setattr(type(s3), "_lsdir", forbidden)
     s3.rm_file(f"{url}/targets/64x64/stride32/c/0/0/0")
     with pytest.raises(
-        ye.StoreError, match="damaged: targets/64x64/stride32/c/0/0/0 is missing[.]"
+        ye.StoreError, match=r"damaged: targets/64x64/stride32/c/0/0/0 is missing\."
     ):
         ye.open(url)
 

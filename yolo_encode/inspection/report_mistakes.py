@@ -93,7 +93,7 @@ class Mistakes:
         return tag("span.name", name, tag("small", f" #{index}"))
 
     def _class(self, box: int) -> str:
-        return self._cache.classes[self._boxes.labels[box]]
+        return self._cache.classes[self._boxes.labels.item(box)]
 
     def _box(self, box: int) -> Node:
         corners = " ".join(f"{side:.0f}" for side in self._boxes.xyxy[box])
