@@ -7,6 +7,18 @@ from pathlib import Path
 import click
 
 import yolo_encode
+from benchmarks import (
+    building,
+    formats,
+    gpu,
+    loading,
+    pictures,
+    reading,
+    review,
+    scale,
+    tensors,
+    workspace,
+)
 from benchmarks.measuring import row
 
 
@@ -14,18 +26,14 @@ from benchmarks.measuring import row
 @click.argument("names", nargs=-1)
 @click.option("--folder", default=".bench", type=Path, help="For about 20 GB of generated files.")
 def main(names: tuple[str, ...], folder: Path) -> None:
-    from benchmarks import building, gpu, reading, scale, workspace
-
     parts = [
-        *(
-            building.coco,
-            building.native,
-            building.voc,
-            building.rules,
-            building.commands,
-            building.shapes,
-        ),
-        *(reading.reading, reading.loader, scale.scale, gpu.gpu),
+        *(building.coco, building.native, building.voc, formats.yolo, building.rules),
+        *(building.commands, review.review, building.shapes, scale.scale),
+        *(pictures.finding, pictures.stored_images, pictures.stored_photos),
+        *(reading.reading, reading.loader),
+        *(loading.loading, loading.loading_shapes, loading.loading_batches),
+        *(tensors.layouts, tensors.losses, tensors.decoding, tensors.scoring),
+        gpu.gpu,
     ]
     by_name = {part.__name__: part for part in parts}
     if unknown := set(names) - by_name.keys():

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 
 from benchmarks import data
+from benchmarks.loading import loading_gpu
 from benchmarks.measuring import call_seconds, faster, on_cores, row, side_by_side, within
+from benchmarks.tensors import gpu_tensors
 from benchmarks.workspace import TWENTY_VIEWS, Workspace
 from yolo_encode.encoders.encoder import encode
 from yolo_encode.model.geometry import to_input
@@ -65,6 +67,8 @@ def gpu(space: Workspace) -> None:
     )
 
     _builds(space)
+    gpu_tensors(space)
+    loading_gpu(space)
 
 
 def _builds(space: Workspace) -> None:

@@ -28,7 +28,9 @@ class Only(NamedTuple):
 
 
 def only_with(setting: str, *values: str) -> Only:
-    return Only(setting, values, f"--{setting} {' or '.join(values)}")
+    *others, last = values
+    choices = f"{', '.join(others)} or {last}" if others else last
+    return Only(setting, values, f"--{setting} {choices}")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,7 +56,7 @@ def clean_boxes(
     for place in np.flatnonzero(by_name):
         unlisted[source.names[place]] += int(by_name[place])
     stored = valid & (label >= 0)
-    columns = [image, checker.xyxy, label, checker.kind]
+    columns: list[NDArray[Any]] = [image, checker.xyxy, label, checker.kind]
     if not stored.all():
         columns = [column.compress(stored, axis=0) for column in columns]
     image, xyxy, label, kind = columns

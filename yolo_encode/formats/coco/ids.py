@@ -47,7 +47,7 @@ def places(parts: Sequence[Ids], known: Ids) -> NDArray[np.int64]:
     """For each id in the joined `parts`, a place where `known` has it, or -1."""
     by_number = _by_number(known) if known.dtype != object and len(known) else None
     by_spelling: dict[str | None, int] = {}
-    found = [np.empty(0, np.int64)]
+    found: list[Ids] = [np.empty(0, np.int64)]
     for ids in parts:
         if by_number and ids.dtype != object:
             found.append(by_number(ids))

@@ -140,8 +140,8 @@ class Locator:
                 self._disk.find(self._home, parts_of(self._config.root)),
             ]
             ways = [(base, at) for at in starts for base in dict.fromkeys(bases) if base]
-            for inner in self._in_this_copy(first[: shared_start(written)], listing):
-                ways.insert(0, (listing.parent, shared_start(written) - len(inner)))
+            for rest in self._in_this_copy(first[: shared_start(written)], listing):
+                ways.insert(0, (listing.parent, shared_start(written) - len(rest)))
             ways.append((self._home.parent, 0))
             # Bare names are in one of the usual folders.
             usual = [("images", split), (split, "images"), (split,), ("images",), ("JPEGImages",)]
