@@ -52,9 +52,9 @@ def test_a_path_that_is_not_ours_is_never_changed(out, content):
 
 
 def test_a_path_taken_during_the_build_is_not_replaced(out, monkeypatch):
-    read = stages.read
+    real = stages.write_targets
     monkeypatch.setattr(
-        stages, "read", lambda *args: write(out / "images/id/c/0", "mine") and read(*args)
+        stages, "write_targets", lambda *args: write(out / "images/id/c/0", "mine") and real(*args)
     )
     assert "not a yolo-encode store" in refusal(*command(out, 32))
     assert tree(out.parent) == {"store.zarr/images/id/c/0": b"mine"}
@@ -189,7 +189,7 @@ def test_ctrl_c_and_a_killed_parent(tmp_path, out, stage, interrupt):
 def test_four_builds_race_while_a_reader_is_open(tmp_path, out):
     run_json(*command(out, 32))
     reader, expected = yolo_encode.open(out), yolo_encode.open(out).sparse(range(12)).table
-    slow = stalled("pipeline.stages:read", tmp_path / "marker", seconds=0.5)
+    slow = stalled("pipeline.stages:write_targets", tmp_path / "marker", seconds=0.5)
     builds = [start(*command(out, 64), "--json", before=slow) for _ in range(4)]
     while any(process.poll() is None for process in builds):
         assert yolo_encode.open(out)[0][32].shape in [(1, 7), (4, 7)]
