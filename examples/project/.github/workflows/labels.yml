@@ -23,8 +23,8 @@ jobs:
           REQUIREMENT: ${{ vars.YOLO_ENCODE_REQUIREMENT }}
         run: |
           : "${REQUIREMENT:?Set the repository variable YOLO_ENCODE_REQUIREMENT}"
-          python -m pip install "torch<3" --index-url https://download.pytorch.org/whl/cpu
-          python -m pip install "$REQUIREMENT"
+          python -m pip install uv
+          python -m uv pip install --system --torch-backend cpu "$REQUIREMENT"
 
       # The key only has to find recent stores. yolo-encode decides whether they are still right.
       - name: Restore the stores
