@@ -5,6 +5,7 @@ import shutil
 import statistics
 from pathlib import Path
 
+from benchmarks import data
 from benchmarks.loading import LARGE, MANY, Photos
 from benchmarks.measuring import faster, process_seconds, python, side_by_side, within
 from benchmarks.workspace import Workspace
@@ -58,9 +59,7 @@ def finding(space: Workspace) -> None:
 
     source = space.made("coco-with-images", write) / "a.json"
     space.beside_a_build("The COCO build with its image files at hand", space.command(source), 1.1)
-    validation = space.made(MANY.name, MANY.write) / "a.json"
-    like = space.command(validation, "--like", space.store)
-    times = side_by_side([like, (*like, "--allow-overlap")], space.scratch, runs=3)
-    within(
-        f"{MANY.images:,} images `--like` the COCO store", times[0], "`--allow-overlap`", times[1]
-    )
+    validation = space.made("validation.json", lambda path: data.write_coco(path, 5000, 36_000))
+    like = space.command(validation, "--like", space.store, "--skip-bad")
+    checked, unchecked = side_by_side([like, (*like, "--allow-overlap")], space.scratch, runs=3)
+    within("5,000 images `--like` the COCO store", checked, "with `--allow-overlap`", unchecked)

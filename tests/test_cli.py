@@ -213,3 +213,16 @@ def test_version_and_public_names():
     printed = subprocess.check_output([sys.executable, "-m", "yolo_encode", "--version"], text=True)
     assert yolo_encode.__version__ in printed
     assert all(getattr(yolo_encode, name).__name__ == name for name in yolo_encode.__all__)
+
+
+def test_a_rebuild_says_what_trained_weights_depend_on(tmp_path, out):
+    source = coco_file(tmp_path / "a.json", categories={1: "cat", 3: "dog"})
+    command = ["coco", source, "-o", out, "--size", 32, "--no-dense"]
+    run_json(*command)
+    coco_file(source, categories={1: "cat", 2: "cow", 3: "dog"})
+    text = run(*command).stdout
+    assert "renumbered, for 'dog'" in text and "anchors changed" not in text
+    text = run(*command, "--anchors", "yolov4").stdout
+    assert "anchors changed" in text and "renumbered" not in text
+    result = run_json(*command, "--classes", "cat,dog,cow")
+    assert (result["renumbered"], result["anchors_changed"]) == (["dog", "cow"], True)

@@ -14,6 +14,8 @@ _ANY_SUFFIX = re.compile(rf"\.(?:{'|'.join(suffix[1:] for suffix in IMAGE_SUFFIX
 
 def folded(name: str) -> str:
     """Without percent-escapes, and in one Unicode form."""
+    if name.isascii() and "%" not in name:
+        return name
     return normalize("NFC", unquote(name, errors="surrogateescape"))
 
 
@@ -71,8 +73,11 @@ def _has_plain_folders(text: str) -> bool:
 
 
 def rough_stems(label_files: Sequence[str], file_names: Sequence[str]) -> list[Sequence[str]]:
-    """For each way of naming the entries' images, the `rough_names` of the files alone."""
-    columns = [rough_names(file_names)]
-    if any(label_files):
-        columns.append(rough_names([own[:-4] if goes_by_label(own) else "" for own in label_files]))
-    return columns
+    """The `rough_names` of the entries' files, and of their label files where those differ."""
+    written = rough_names(file_names)
+    if not any(label_files):
+        return [written]
+    own = rough_names([name[:-4] if goes_by_label(name) else "" for name in label_files])
+    if own == written:
+        return [written]
+    return [written, ["" if a == b else a for a, b in zip(own, written, strict=True)]]

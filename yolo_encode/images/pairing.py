@@ -72,17 +72,13 @@ def _clash(a: _Claim, b: _Claim, boxes_of: Callable[[Place], Hashable]) -> bool:
 def _suspects(sources: Sequence[Entries]) -> list[Place]:
     """The entries whose names are so like another's that they may be one file's."""
     if len(sources) == 1 and not any(map(goes_by_label, sources[0].label_files[:1])):
-        names = rough_names(sources[0].file_names, with_folders=True)
-        if len(set(names)) == len(names):
-            return []
-        stems = [[names]]
+        stems = [[rough_names(sources[0].file_names, with_folders=True)]]
     else:
         stems = [rough_stems(*entries) for entries in sources]
-    # An entry counts once for a stem that both its label file and its written name have.
-    for own in stems:
-        if len(own) == 2:
-            own[1] = [second if second != first else "" for first, second in zip(*own, strict=True)]
-    uses = Counter(filter(None, chain.from_iterable(chain.from_iterable(stems))))
+    columns = [column for own in stems for column in own]
+    if len(set(chain.from_iterable(columns))) == sum(map(len, columns)):
+        return []
+    uses = Counter(filter(None, chain.from_iterable(columns)))
     repeated = {stem for stem, number in uses.items() if number > 1}
     return [
         Place(source, image)

@@ -4,6 +4,7 @@ import mmap
 import os
 import weakref
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, overload
 
@@ -77,10 +78,14 @@ class Strings(Sequence[str]):
     @overload
     def __getitem__(self, index: slice) -> list[str]: ...
     def __getitem__(self, index: int | slice) -> str | list[str]:
-        text, starts = self._text.get().data, self._starts.get().data
+        starts, gap = self._starts.get().data, schema.LENGTH_BYTES
         places = range(len(starts) - 1)[index]
         if isinstance(places, int):
-            return self[places : places + 1][0]
-        return [
-            str(text[starts[at] + schema.LENGTH_BYTES : starts[at + 1]], "utf-8") for at in places
-        ]
+            return str(self._text.get().data[starts[places] + gap : starts[places + 1]], "utf-8")
+        if places.step != 1 or not places:
+            return [self[at] for at in places]
+        edges = self._starts.get()[places.start : places.stop + 1]
+        if edges[-1] - edges[0] == gap * len(places):
+            return [""] * len(places)
+        text = self._text.get()[edges[0] : edges[-1]].tobytes()
+        return [text[a + gap : b].decode() for a, b in pairwise((edges - edges[0]).tolist())]

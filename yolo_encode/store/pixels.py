@@ -41,7 +41,7 @@ class StoredPixels:
             name, location = self.names[shard], self._contents.location
             entry = self._contents.files[name]
             # Kept under its own checksum, a copy serves every version that has this shard.
-            folder = location.local(entry.digest, {name: entry})
+            folder = location.local(entry.digest, {name: entry}, trust_size=True)
             self._files[shard] = MappedFile(str(location), folder, name, entry)
         return self._files[shard]
 
