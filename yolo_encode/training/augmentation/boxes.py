@@ -34,9 +34,13 @@ def moved_boxes(
     xyxy = whole.clip(0, [*plan.size, *plan.size])
     kept = tiles.kept(kept_kinds) & _big_enough(xyxy)
     cut = np.flatnonzero(kept & (xyxy != whole).any(axis=1))
-    outline = centre[cut, None] + half[cut, None] * _AROUND
-    outline = outline @ maps[cut, :2, :2].mT + maps[cut, None, :2, 2]
-    xyxy[cut], visible = _clipped(outline, plan.size)
+    if plan.turned:
+        outline = centre[cut, None] + half[cut, None] * _AROUND
+        outline = outline @ maps[cut, :2, :2].mT + maps[cut, None, :2, 2]
+        xyxy[cut], visible = _clipped(outline, plan.size)
+    else:
+        shown, full = (x[cut, 2:] - x[cut, :2] for x in (xyxy, whole))
+        visible = (shown / full).prod(axis=1)
     kept[cut] = visible >= min_visible - _ROUNDING
 
     corners = xyxy.astype(np.float32)

@@ -26,7 +26,10 @@ NO_TILE = -1
 # Quadrant q is right of the origin if q & 1, and below it if q & 2.
 _RIGHT_AND_BELOW = np.array([(False, False), (True, False), (False, True), (True, True)])
 _MIXUP_BETA = 32  # YOLOv5's: the two layers nearly always get 35% to 65% each
-_LUMA = np.array([0.299, 0.587, 0.114])
+_GREY = np.tile([0.299, 0.587, 0.114], (3, 1))  # from a colour to the grey of its luma
+# Axes to turn about, as the matrices of their cross products.
+_VIEWING_AXIS = np.cross(np.eye(3), [0, 0, 1])
+_GREY_AXIS = np.cross(np.eye(3), np.ones(3) / np.sqrt(3))
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,11 @@ class Plan:
     corner: Floats  # [L, 4, 2]: where that picture's top left corner is in the plane
     extent: Floats  # [L, 4, 2]: from there to the opposite corner; x is negative if mirrored
     colour: Floats  # [B, 3, 3]: from RGB to RGB
+
+    @cached_property
+    def turned(self) -> bool:
+        """Whether any layer's edges are not level."""
+        return bool(self.to_output[:, 0, 1].any())
 
     @cached_property
     def tile_maps(self) -> Floats:
@@ -100,7 +108,7 @@ def _maps(augment: Augment, rng: Generator, size: Size, middle: Floats) -> Float
     signs = np.where(rng.random((layers, 2)) < [augment.flip, augment.vflip], -1, 1)
     target = (0.5 + rng.uniform(-augment.shift, augment.shift, (layers, 2))) * size
     angle = np.radians(rng.uniform(-augment.rotate, augment.rotate, layers))
-    turn = _rotations(angle, axis=np.array([0, 0, 1]))
+    turn = _rotations(angle, _VIEWING_AXIS)
     centring = scale_and_move(np.ones_like(middle), -middle)
     return scale_and_move(zoom * signs, target) @ turn @ centring
 
@@ -108,24 +116,24 @@ def _maps(augment: Augment, rng: Generator, size: Size, middle: Floats) -> Float
 def _colours(augment: Augment, rng: Generator, images: int) -> Floats:
     """Each colour is its grey plus the rest. Hue turns the rest, and saturation stretches it."""
     hue, saturation, value = rng.uniform(-1, 1, (3, images))
-    turn = _rotations(2 * np.pi * augment.hue * hue, axis=np.ones(3) / np.sqrt(3))
-    grey = np.tile(_LUMA, (3, 1))
-    rest = (1 + augment.saturation * saturation)[:, None, None] * (turn @ (np.eye(3) - grey))
-    matrices: Floats = (1 + augment.value * value)[:, None, None] * (grey + rest)
+    turn = _rotations(2 * np.pi * augment.hue * hue, _GREY_AXIS)
+    rest = (1 + augment.saturation * saturation)[:, None, None] * (turn @ (np.eye(3) - _GREY))
+    matrices: Floats = (1 + augment.value * value)[:, None, None] * (_GREY + rest)
     return matrices
 
 
 def _rotations(angle: Floats, axis: NDArray[Any]) -> Floats:
-    """`[n, 3, 3]` about a unit `axis`, by Rodrigues' formula."""
-    cross, angle = np.cross(np.eye(3), axis), angle[:, None, None]
-    matrices: Floats = np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * (cross @ cross)
+    """`[n, 3, 3]`, by Rodrigues' formula."""
+    angle = angle[:, None, None]
+    matrices: Floats = np.eye(3) + np.sin(angle) * axis + (1 - np.cos(angle)) * (axis @ axis)
     return matrices
 
 
 def scale_and_move(scale: NDArray[Any], move: NDArray[Any] | float) -> Floats:
     """`[..., 3, 3]` affine maps from `[..., 2]` factors and offsets, x first."""
     maps = np.zeros((*scale.shape[:-1], 3, 3))
-    maps[..., [0, 1], [0, 1]], maps[..., :2, 2], maps[..., 2, 2] = scale, move, 1
+    maps[..., 0, 0], maps[..., 1, 1], maps[..., 2, 2] = scale[..., 0], scale[..., 1], 1
+    maps[..., :2, 2] = move
     return maps
 
 
