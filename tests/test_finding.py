@@ -55,6 +55,8 @@ LAYOUTS = {
         "images/val/a.jpg",
         "images/a.jpg",
     ),
+    "a split without its year": ("instances_val2017.json", "a.jpg", "val/a.jpg", "images/a.jpg"),
+    "a split's own folder": ("val/x.json", "a.jpg", "images_val/a.jpg", "images/a.jpg"),
     "any letter case": ("a.json", "a.jpg", "JpegImages/a.jpg", ""),
     "a missing file": ("val.json", "a.jpg b.jpg", "val/a.jpg -", "images/a.jpg images/b.jpg"),
     "a stray file": ("x.json", "a b c", "img/a.png img/b.png img/c.png", "a.png"),
@@ -97,6 +99,15 @@ def test_voc_goes_by_the_name_that_finds_the_folders_images(tmp_path, written, f
     touch(tmp_path / "voc/IMAGES", *files.split())
     paths = found(tmp_path, tmp_path / "voc")
     assert [path.removeprefix("voc/IMAGES/") if path else "-" for path in paths] == expected.split()
+
+
+@pytest.mark.parametrize("labels", ["annotations_val", "Annotations/val"])
+@pytest.mark.parametrize("is_source", [False, True])
+def test_a_folder_of_xml_takes_its_splits_images(tmp_path, labels, is_source):
+    write(tmp_path / "voc" / labels / "a.xml", voc_xml(voc_object()))
+    touch(tmp_path / "voc", "images/a.jpg", "images_val/a.jpg")
+    source = tmp_path / "voc" / (labels if is_source else "")
+    assert found(tmp_path, source) == ["voc/images_val/a.jpg"]
 
 
 def test_two_names_for_one_file_are_an_error(tmp_path, out):
@@ -173,4 +184,4 @@ def test_verify_fails_on_what_training_would_not_find_or_decode(tmp_path, out):
     verdict = run_json("verify", out)
     assert (verdict["images_turned"], verdict["cut_short"]) == (2, [str(tmp_path / "c.jpg")])
     write(png, png.read_bytes()[:-60])
-    assert "b.png: it cannot be read" in run("verify", out).stdout
+    assert "b.png cannot be read" in run("verify", out).stdout

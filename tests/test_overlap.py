@@ -53,8 +53,9 @@ def test_the_same_name_size_and_box(tmp_path, like, entry, is_shared):
 @pytest.mark.parametrize("name", ["a.jpg", "link.jpg"])
 def test_the_same_file_with_other_boxes(tmp_path, like, name):
     source(tmp_path / "val/a.json", (name, OTHER))
+    run_json(*(command := like(("a.jpg", BOX))))
     (tmp_path / "val" / name).symlink_to(write(tmp_path / "train/a.jpg", "a"))
-    assert "has it too, as 'a.jpg'" in refusal(*like(("a.jpg", BOX)))
+    assert "has it too, as 'a.jpg'" in refusal(*command)
 
 
 def test_frames_of_two_cameras_are_told_apart_by_their_files(tmp_path, like):

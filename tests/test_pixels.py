@@ -114,7 +114,7 @@ def test_a_jpeg_may_lack_its_last_bytes_but_no_more(tmp_path, progressive):
 @pytest.mark.parametrize("content", [b"", b"<html>", b"\xff\xd8\xff\xe0\0", b"II*\0\x08\0\0\0"])
 def test_what_is_no_image_is_named(tmp_path, content):
     assert read_header(str(write(tmp_path / "a.jpg", content))) is None
-    with pytest.raises(InputError, match=r"a\.jpg: it cannot be read as an image"):
+    with pytest.raises(InputError, match=r"a\.jpg cannot be read as an image"):
         decode(tmp_path / "a.jpg")
 
 

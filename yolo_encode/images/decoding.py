@@ -73,7 +73,7 @@ def decode(source: ImageSource, exif: str = "apply", at_least: Size | None = Non
                 return decode_bytes(file.read(), exif, at_least)
         except (OSError, NotAnImage) as error:
             cause = unreadable(error)
-            raise InputError(f"{printable(os.fspath(source))}: {cause}. Replace it.") from None
+            raise InputError(f"{printable(os.fspath(source))} {cause}. Replace it.") from None
     if isinstance(source, Image.Image):
         values = _pillow_values(source)  # first, as Pillow turns a TIFF while it loads
         header = Header(source.size, orientation_of(source))
@@ -87,7 +87,7 @@ def decode(source: ImageSource, exif: str = "apply", at_least: Size | None = Non
 
 
 def unreadable(error: OSError | NotAnImage) -> str:
-    return f"it cannot be read as an image ({getattr(error, 'strerror', None) or error})"
+    return f"cannot be read as an image ({getattr(error, 'strerror', None) or error})"
 
 
 def _is_unread_file(source: ImageSource) -> bool:

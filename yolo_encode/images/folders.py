@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+from yolo_encode.images.names import split_suffix
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.paths import Paths, as_list
 
@@ -64,6 +65,35 @@ def _some_subfolders(folder: str) -> tuple[dict[str, list[str]], bool]:
         return found, False
 
 
+def has_images(folder: Path) -> bool:
+    """Whether an image lies directly in it, judged by its first entries."""
+    try:
+        with os.scandir(folder) as scan:
+            return any(split_suffix(entry.name)[1] for entry in islice(scan, _MOST_LISTED))
+    except OSError:
+        return False
+
+
+def _words(name: str) -> list[str]:
+    return re.split(r"[-_. ]", name)
+
+
+def _holds_labels(folder_name: str) -> bool:
+    return any(word in _LABEL_FOLDERS for word in _words(folder_name.lower()))
+
+
+def _splits_in(name: str) -> list[str]:
+    """What a file or folder of labels may be named after, such as `instances_val2017`."""
+    words = [name, *reversed(_words(name))]
+    words += [re.sub(r"(?<=\D)20\d\d$", "", word) for word in words]
+    return [word for word in dict.fromkeys(words) if word.lower() not in _NO_SPLITS]
+
+
+def _named_for(splits: list[str]) -> list[list[str]]:
+    patterns = ("{}", "{}/images", "images_{}", "images-{}", "{}_images", "{}-images")
+    return [pattern.format(split).split("/") for split in splits for pattern in patterns]
+
+
 def usual_folders(source: Path) -> list[Path]:
     """The source's own folder, then those named for its split, then those of the usual names."""
     source = Path(os.path.abspath(source))
@@ -72,26 +102,21 @@ def usual_folders(source: Path) -> list[Path]:
     above = home.parent.parent if home.parent.name.lower() in _LABEL_FOLDERS else home.parent
     inner = [(home, [name]) for name in _IMAGE_FOLDERS]
     outer = [(above, [name]) for name in _IMAGE_FOLDERS]
-    if home.name.lower() in _LABEL_FOLDERS or above != home.parent:
-        outer.append((above, []))
+    beside = [(above, [])] if _holds_labels(home.name) or above != home.parent else []
 
     places: list[tuple[Path, list[str]]] = [(home, [])]
     if home != source:  # annotations/instances_val2017.json has its images in val2017/
-        words = [source.stem, *reversed(re.split(r"[-_. ]", source.stem))]
-        for split in (word for word in dict.fromkeys(words) if word.lower() not in _NO_SPLITS):
-            places += _named_for(split, [(home, []), *inner, *outer])
+        bases = [(home, []), *inner, *outer, *beside]
+        for own in _named_for(_splits_in(source.stem)):
+            places += [(base, names + own) for base, names in bases]
     places += inner
-    if home.name.lower() not in _NO_SPLITS:
-        places += _named_for(home.name, outer)
+    # Of a folder that is not for labels alone, only the whole name counts: cam_1 is not cam.
+    for own in _named_for(_splits_in(home.name) if _holds_labels(home.name) else [home.name]):
+        places += [(base, names + own) for base, names in [*outer, (above, [])]]
     subfolders = Subfolders()
-    found = (path for base, names in places + outer for path in subfolders.at(str(base), names))
+    places += outer + beside
+    found = (path for base, names in places for path in subfolders.at(str(base), names))
     return [Path(path) for path in dict.fromkeys(found)]
-
-
-def _named_for(split: str, places: list[tuple[Path, list[str]]]) -> list[tuple[Path, list[str]]]:
-    endings = [[split], [split, "images"], [f"images_{split}"], [f"{split}_images"]]
-    endings += [[f"images-{split}"], [f"{split}-images"]]
-    return [(base, names + ending) for base, names in places for ending in endings]
 
 
 def folders_near(label_folder: str, bases: Sequence[Path], subfolders: Subfolders) -> Iterator[str]:
@@ -99,12 +124,14 @@ def folders_near(label_folder: str, bases: Sequence[Path], subfolders: Subfolder
     parts = label_folder.split("/") if label_folder else []
     places = [parts, *([*parts, name] for name in _IMAGE_FOLDERS if parts)]
     for at, part in enumerate(parts):
-        if part.lower() in _LABEL_FOLDERS:
+        if _holds_labels(part):
             before, after = parts[:at], parts[at + 1 :]
-            for ending in (after, []):
-                places += [[*before, name, *ending] for name in _IMAGE_FOLDERS]
-                places.append([*before, *ending])
-            places.append(after)
+            places += [[*before, *own, *after] for own in _named_for(_splits_in(part))]
+            if after:
+                places += [[*before, name, *after] for name in _IMAGE_FOLDERS]
+                places += [[*before, *own, *after[1:]] for own in _named_for(after[:1])]
+            places += [[*before, name] for name in _IMAGE_FOLDERS]
+            places += [before, after]
     seen = set()
     for place in [*places, []]:
         for base in bases:

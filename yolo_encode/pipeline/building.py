@@ -121,9 +121,9 @@ def _compared(request: Request) -> tuple[Manifest | None, list[str]]:
     """As `compare`. An up-to-date store must also pass the checks that are not in its key."""
     old, changes = compare(request)
     if old and not changes and old.checked_with != request.checked_with:
-        from yolo_encode.pipeline.entries import Dataset
+        from yolo_encode.pipeline.entries import CleanEntries
 
-        if Dataset(request).left_out != old.left_out:
+        if CleanEntries(request).left_out != old.left_out:
             changes = ["other images have to be left out"]
     if old and not changes:
         check_dropped(old.summary, request.run.max_dropped)

@@ -23,7 +23,7 @@ class _ParsedOnce:
         return self.parsed
 
 
-class Dataset:
+class CleanEntries:
     """The clean annotations, with none that the `--like` store has."""
 
     def __init__(self, request: Request) -> None:

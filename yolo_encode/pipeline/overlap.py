@@ -68,7 +68,6 @@ def _marks(image: int, path: str | None, stems: list[Sequence[str]], boxes: BoxC
     size = tuple(boxes.sizes[image].tolist())
     corners = boxes.xyxy[boxes.offsets[image] : boxes.offsets[image + 1]].round(2).tolist()
     marks: _Marks = {(name, size, *own) for own in corners}
-    if path:
-        status = os.stat(path)
+    if path and (status := os.stat(path)).st_ino:  # some file systems number no file
         marks.add((status.st_dev, status.st_ino))
     return marks

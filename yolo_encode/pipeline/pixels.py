@@ -1,5 +1,6 @@
 """The stage of a build that stores the images. It decodes only those that the old store lacks."""
 
+import os
 import shutil
 from contextlib import closing
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from yolo_encode.images.resizing import placed, window_of
 from yolo_encode.model.lookups import Lookup
 from yolo_encode.model.summary import in_bytes
 from yolo_encode.model.views import Size
-from yolo_encode.pipeline.entries import Dataset
+from yolo_encode.pipeline.entries import CleanEntries
 from yolo_encode.pipeline.request import Request
 from yolo_encode.store.key import ENCODER_VERSION, digest
 from yolo_encode.store.pixel_writing import Chunk, EarlierPixels, write_shards
@@ -21,7 +22,7 @@ from yolo_encode.store.settings import Settings
 from yolo_encode.store.writing import Writer
 from yolo_encode.support.errors import InputError, StoreError
 from yolo_encode.support.parallel import in_threads
-from yolo_encode.support.text import printable
+from yolo_encode.support.text import printable, quote
 
 
 class _Image(NamedTuple):
@@ -32,19 +33,19 @@ class _Image(NamedTuple):
     key: bytes  # stands for all that its pixels depend on
 
 
-def write_pixels(writer: Writer, dataset: Dataset, request: Request) -> list[Lookup]:
-    """Leaves the bad images out of `dataset`, and returns what every image's file was."""
+def write_pixels(writer: Writer, clean: CleanEntries, request: Request) -> list[Lookup]:
+    """Leaves the bad images out of `clean`, and returns what every image's file was."""
     settings, progress = request.settings, request.progress
     earlier = EarlierPixels(None if request.run.force else request.output)
-    total = len(dataset.data) * settings.image_bytes
+    total = len(clean.data) * settings.image_bytes
     _check_room(writer, request, total - earlier.bytes)
-    lookups, images, bad = _examine(dataset, request)
+    lookups, images, bad = _examine(clean, request)
 
     def chunk_of(image: _Image) -> Chunk | None:
         try:
             return earlier.chunk(image.key) or _decoded(image, settings)
         except (OSError, NotAnImage) as error:
-            bad[image.number] = unreadable(error)
+            bad[image.number] = f"{_called(image.path)} {unreadable(error)}"
             return None
 
     def is_failing() -> bool:
@@ -58,32 +59,37 @@ def write_pixels(writer: Writer, dataset: Dataset, request: Request) -> list[Loo
         good = (chunk for chunk in chunks if chunk and not is_failing())
         write_shards(writer, good, len(images), settings.pixel_view, earlier)
     if bad:
-        dataset.leave_out(bad)
+        clean.leave_out(bad)
     return lookups
 
 
 def _examine(
-    dataset: Dataset, request: Request
+    clean: CleanEntries, request: Request
 ) -> tuple[list[Lookup], list[_Image], dict[int, str]]:
     """Every file's digest, the images to store, and why each of the others cannot be."""
     settings, lookups, paths = request.settings, [], []
-    for source, entries in enumerate(dataset.surveyed()):
-        lookups += look_up_contents(dataset.finder, source, entries, request.progress)
-        paths += dataset.finder.find_all(source, entries)
+    for source, entries in enumerate(clean.surveyed()):
+        lookups += look_up_contents(clean.finder, source, entries, request.progress)
+        paths += clean.finder.find_all(source, entries)
     recipe = digest([ENCODER_VERSION, settings.pixel_view, settings.resize, settings.exif])
     images, bad = [], {}
-    facts = zip(paths, lookups, read_headers(paths), dataset.data.sizes.tolist(), strict=True)
+    facts = zip(paths, lookups, read_headers(paths), clean.data.sizes.tolist(), strict=True)
     for number, (path, lookup, header, (width, height)) in enumerate(facts):
         if path is None:
             bad[number] = "its image was not found (--images gives the images' folder)"
         elif header and (
-            problem := contradiction("its image", header, (width, height), settings.exif)
+            problem := contradiction(_called(path), header, (width, height), settings.exif)
         ):
             bad[number] = problem
         else:
             key = xxh3_128_digest(f"{recipe} {lookup.digest} {width} {height}".encode())
             images.append(_Image(number, path, lookup.digest or "", (width, height), key))
     return lookups, images, bad
+
+
+def _called(path: str) -> str:
+    """Without its folder, which would tie a store's findings to one machine."""
+    return f"its image {quote(os.path.basename(path))}"
 
 
 def _decoded(image: _Image, settings: Settings) -> Chunk:

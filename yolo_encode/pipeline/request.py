@@ -8,7 +8,7 @@ from typing import Any
 from yolo_encode.formats.format import Format, Source
 from yolo_encode.formats.reading import open_sources
 from yolo_encode.images.finding import Search, search_for
-from yolo_encode.images.folders import given_folders
+from yolo_encode.images.folders import given_folders, has_images
 from yolo_encode.pipeline.settings import Running
 from yolo_encode.store.contents import Contents, read_contents
 from yolo_encode.store.damage import Damaged, NoStore
@@ -55,7 +55,8 @@ class Request:
     def checked_with(self) -> str:
         """Stands for all that decides, besides the key, whether the images may be used."""
         if like := self.apart_from:
-            return digest([self.origins, like.manifest.key, like.manifest.origins])
+            at_hand = [has_images(folder) for own in self.searches for folder in own.folders]
+            return digest([self.origins, at_hand, like.manifest.key, like.manifest.origins])
         return digest(self.origins) if any(own.given for own in self.searches) else ""
 
 

@@ -8,7 +8,7 @@ from yolo_encode.model.anchors import DEFAULT_ANCHORS, parse_anchors
 from yolo_encode.model.annotations import Annotations
 from yolo_encode.model.summary import Summary, first_few
 from yolo_encode.pipeline.devices import Device
-from yolo_encode.pipeline.entries import Dataset
+from yolo_encode.pipeline.entries import CleanEntries
 from yolo_encode.pipeline.gate import check_dropped
 from yolo_encode.pipeline.request import Request
 from yolo_encode.pipeline.targets import expected_pairs, write_targets
@@ -22,15 +22,15 @@ from yolo_encode.store.writing import Writer
 def make_store(store: Path, request: Request, device: Device) -> Manifest:
     settings = request.settings
     device.start(expected_pairs([source.path for source in request.sources], settings))
-    dataset = Dataset(request)
+    clean = CleanEntries(request)
 
     with staged(store) as folder, Writer(folder) as writer:
         lookups = []
         if settings.store_images:
             from yolo_encode.pipeline.pixels import write_pixels  # other builds are spared OpenCV
 
-            lookups = write_pixels(writer, dataset, request)
-        data = replace(dataset.data, lookups=dataset.data.lookups + lookups)
+            lookups = write_pixels(writer, clean, request)
+        data = replace(clean.data, lookups=clean.data.lookups + lookups)
         used = _with_anchors(settings, data)
         views = write_targets(writer, data, used, device, request.progress)
         findings = dict(Counter(finding.kind for finding in data.findings))
@@ -39,7 +39,7 @@ def make_store(store: Path, request: Request, device: Device) -> Manifest:
         )
         check_dropped(summary, request.run.max_dropped)
         manifest = Manifest(
-            key=store_key(settings, request.digests, data.lookups, dataset.left_out),
+            key=store_key(settings, request.digests, data.lookups, clean.left_out),
             classes=data.classes,
             category_ids=data.category_ids,
             settings=settings,
@@ -48,7 +48,7 @@ def make_store(store: Path, request: Request, device: Device) -> Manifest:
             encoder_version=ENCODER_VERSION,
             source_digests=request.digests,
             lookups=len(data.lookups),
-            left_out=dataset.left_out,
+            left_out=clean.left_out,
             origins=request.origins,
             checked_with=request.checked_with,
         )
