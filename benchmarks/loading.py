@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -89,13 +90,8 @@ class Race:
     def store(self, photos: Photos, stored: bool) -> Path:
         folder = self.space.made(photos.name, photos.write)
         store = folder / ("stored.zarr" if stored else "plain.zarr")
-        options = {
-            "size": SIZE,
-            "resize": "letterbox",
-            "dense": False,
-            "store_images": stored,
-        }
-        yolo_encode.build("coco", folder / "a.json", store, device="cpu", **options)
+        options: dict[str, Any] = {"resize": "letterbox", "dense": False, "store_images": stored}
+        yolo_encode.build("coco", folder / "a.json", store, size=SIZE, device="cpu", **options)
         return store
 
     def image_seconds(self, kind: str, path: Path, batch_size: int) -> float:

@@ -12,8 +12,11 @@ from PIL import Image
 import yolo_encode as ye
 from tests import reference
 from tests.helpers import annotation, build, coco_file, image
-from yolo_encode.training import loader
+from yolo_encode.model.geometry import window
+from yolo_encode.training import making
 from yolo_encode.training.augmentation import boxes, with_torch
+from yolo_encode.training.augmentation.plan import draw_plan
+from yolo_encode.training.sending import Sender
 
 OFF = ye.Augment(**{field.name: 0 for field in fields(ye.Augment)})
 MOVING = replace(OFF, mosaic=0.7, scale=0.5, shift=0.2, flip=0.5, vflip=0.5)
@@ -61,7 +64,7 @@ def device(request, monkeypatch):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     if request.param == "torch":
-        monkeypatch.setattr(loader, "OPENCV_DEVICES", ())
+        monkeypatch.setattr(making, "OPENCV_DEVICES", ())
     return "cuda" if request.param == "cuda" else "cpu"
 
 
@@ -164,7 +167,7 @@ def test_the_back_ends_agree(views_store, monkeypatch, rotate, other):
         pytest.skip("needs a GPU")
     augment = ye.Augment(mosaic=0.7, rotate=rotate, vflip=0.5, mixup=0.4, hue=0.2)
     expected = batches(views_store, augment, batch_size=7, indices=range(21))
-    monkeypatch.setattr(loader, "OPENCV_DEVICES", ())
+    monkeypatch.setattr(making, "OPENCV_DEVICES", ())
     monkeypatch.setattr(with_torch, "_MOST_PIXELS", 50_000)  # several passes
     given = batches(views_store, augment, batch_size=7, indices=range(21), device=other)
     for ours, theirs in zip(given, expected, strict=True):
@@ -206,6 +209,20 @@ def test_no_padding_lies_between_tiles(tmp_path, out, device, rotate):
         for picture in batch.images.amax(dim=1).numpy():
             assert set(np.unique(picture)) <= {114, 255}
             assert cv2.connectedComponents((picture == 255).astype(np.uint8))[0] == 2
+
+
+def test_seams_stay_closed_however_tall_the_pictures_are_together():
+    """Places in a million rows are rounded by a tenth of a pixel in float32."""
+    sender, pictures = Sender(torch.device("cpu")), [np.full((4000, 1, 3), 255, np.uint8)] * 256
+    windows = window(np.full((256, 2), 9), ye.View(16, 16), "stretch")
+    rng, mirrored = np.random.default_rng(0), np.zeros(256, bool)
+    plan = draw_plan(replace(OFF, mosaic=1), rng, (16, 16), windows, mirrored)
+    # Each seam is a hair from the centres of a row of pixels.
+    plan.to_output[:, :2, 2] = 7.5 + rng.uniform(-1e-4, 1e-4, (256, 2))
+    tall = with_torch.Tall(pictures, sender.empty)
+    for place in range(256):
+        tall.fill(place)
+    assert with_torch.painted(plan, tall, sender.copied).min() > 200
 
 
 def test_mixup_blends_two_pictures_and_keeps_the_boxes_of_both(scenes, device):

@@ -68,6 +68,14 @@ def test_augment_can_change_between_epochs(views_store):
     assert contents(loader) == contents(plain)
 
 
+def test_what_is_kept_of_a_batch_is_never_overwritten(views_store):
+    kept = [
+        (part := batch.images[1].cpu().numpy(), part.copy())
+        for batch in augmenting(views_store, indices=None)
+    ]
+    assert all(np.array_equal(part, copy) for part, copy in kept)
+
+
 def test_a_subset_in_order(views_store):
     loader = ye.Loader(views_store, 2, indices=torch.tensor([7, -1, 7]), shuffle=False)
     assert [batch.indices for batch in loader] == [[7, 47], [7]]

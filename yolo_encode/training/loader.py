@@ -2,38 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass
 from typing import Any
 
-import cv2
-import numpy as np
 import torch
-from torch import Tensor
 
-from yolo_encode.encoders.encoder import encode
-from yolo_encode.images.pixels import Pixels
-from yolo_encode.model.geometry import window
-from yolo_encode.model.views import View
 from yolo_encode.store.cache import Cache, Indices, opened
-from yolo_encode.store.pictures import Pictures
 from yolo_encode.support.cores import cores
 from yolo_encode.support.errors import DeviceError, UsageError
 from yolo_encode.support.paths import Paths, StrPath
 from yolo_encode.support.text import quote
-from yolo_encode.training.augmentation.boxes import moved_boxes
-from yolo_encode.training.augmentation.plan import Plan, draw_plan
 from yolo_encode.training.augmentation.settings import Augment
-from yolo_encode.training.augmentation.with_opencv import OpenCVPainter
-from yolo_encode.training.augmentation.with_torch import Tall, painted
-from yolo_encode.training.batch import Batch, Moved
+from yolo_encode.training.batch import Batch
 from yolo_encode.training.dataset import checked_pictures
-from yolo_encode.training.prefetching import Sender, Sent, Threads, sender_to
-from yolo_encode.training.sampler import BatchSampler, Step, whole
-
-# Where torch takes over ten times as long as OpenCV to warp and colour an image.
-OPENCV_DEVICES = ("cpu",)
+from yolo_encode.training.making import Maker
+from yolo_encode.training.prefetching import Threads
+from yolo_encode.training.sampler import BatchSampler, whole
+from yolo_encode.training.sending import sender_to
 
 
 class Loader:
@@ -111,10 +97,10 @@ class Loader:
 
     def __iter__(self) -> Generator[Batch]:
         threads = Threads(self._threads or cores(), self.batch_size)
-        maker = _Maker(self.cache, self._pictures, self.augment, threads, sender_to(self.device))
+        maker = Maker(self.cache, self._pictures, self.augment, threads, sender_to(self.device))
         with closing(threads.ahead(maker.batch, self.sampler.steps())) as batches:
-            for sent in batches:
-                yield sent.received()
+            for receive in batches:
+                yield receive()
 
 
 def _device(given: Any) -> torch.device:
@@ -125,63 +111,3 @@ def _device(given: Any) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise DeviceError(f'torch finds no GPU {device}. Use device="cpu".')
     return device
-
-
-@dataclass(frozen=True)
-class _Maker:
-    """Makes one pass's batches, in background threads."""
-
-    cache: Cache
-    pictures: Pictures
-    augment: Augment | None
-    threads: Threads
-    sender: Sender
-
-    def batch(self, step: Step) -> Sent:
-        cache, augment, device = self.cache, self.augment, self.sender.device
-        indices, names = [key.number for key in step.keys], [key.view for key in step.keys]
-        views = [cache.view(name) for name in names]
-        plain = View(*views[0].size)
-        if augment is None:
-            images = self._stacked(
-                lambda i: self.pictures.load(indices[i], views[i]), indices, plain
-            )
-        else:
-            sources = cache.boxes.of_images(np.array(indices))
-            windows = window(sources.sizes, plain, cache.settings.resize)
-            mirrored = np.array([view.flip for view in views])
-            plan = draw_plan(
-                augment, np.random.default_rng(step.seed), plain.size, windows, mirrored
-            )
-            images = self._painted(plan, indices, plain)
-
-        if augment is None or not augment.moves_boxes:
-            rows, boxes = cache.rows(indices, names), cache.input_boxes(indices, names)
-        else:
-            boxes = moved_boxes(plan, sources, cache.settings.kept_kinds, augment.min_visible)
-            rows = encode(cache.encoder.grid(plain.size), boxes.centred(), len(indices))[0]
-            indices, names = Moved(indices), Moved(names)
-        return self.sender.send(
-            lambda: Batch(images(), rows, indices, names, boxes).to(device, non_blocking=True)
-        )
-
-    # These two do the host's work at once, and return the device's, to be done on its stream.
-
-    def _stacked(
-        self, image: Callable[[int], Pixels], indices: list[int], view: View
-    ) -> Callable[[], Tensor]:
-        """`[B, 3, H, W]` from each place's `[H, W, 3]`."""
-        images = self.sender.empty(len(indices), 3, view.height, view.width)
-        planes = images.numpy()
-        self.threads.each(lambda place: cv2.split(image(place), [*planes[place]]), len(indices))
-        return lambda: images
-
-    def _painted(self, plan: Plan, indices: list[int], view: View) -> Callable[[], Tensor]:
-        pictures = self.threads.each(
-            lambda i: self.pictures.unplaced(indices[i], view), len(indices)
-        )
-        if self.sender.device.type in OPENCV_DEVICES:
-            return self._stacked(OpenCVPainter(plan, pictures).image, indices, view)
-        tall = Tall(pictures, self.sender.empty)
-        self.threads.each(tall.fill, len(pictures))
-        return lambda: painted(plan, tall, self.sender.device)

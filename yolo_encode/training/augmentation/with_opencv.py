@@ -62,7 +62,7 @@ class OpenCVPainter:
     def _draw(self, layer: int, canvas: Pixels) -> None:
         canvas.fill(PADDING)
         warp = _warp_turned if self._plan.turned else _warp
-        for quadrant in np.flatnonzero(self._shows[layer]):
+        for quadrant in np.flatnonzero(self._shows[layer]).tolist():
             x1, y1, x2, y2 = self._parts[layer][quadrant]
             warp(self._crop(layer, quadrant), self._maps[layer, quadrant], canvas[y1:y2, x1:x2])
 
