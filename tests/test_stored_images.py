@@ -27,7 +27,7 @@ from tests.helpers import (
     write,
     write_image,
 )
-from yolo_encode.pipeline import pixels
+from yolo_encode.images import decoding
 from yolo_encode.store import schema
 
 STORE, SHARD = Path("s.zarr"), Path("s.zarr/pixels/c/1/0/0/0")
@@ -52,8 +52,8 @@ def decoded(tmp_path, monkeypatch):
     """Five images in shards of two. Gives the number that were decoded since it was last asked."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(schema, "pixel_shard_capacity", lambda images: 2)
-    calls, decode = [], pixels.decode_bytes
-    monkeypatch.setattr(pixels, "decode_bytes", lambda *args: (calls.append(1), decode(*args))[1])
+    calls, decode = [], decoding.decode_bytes
+    monkeypatch.setattr(decoding, "decode_bytes", lambda *args: (calls.append(1), decode(*args))[1])
     for number in range(6):
         paint(number)
     annotate(range(1, 6))

@@ -19,6 +19,7 @@ from yolo_encode.images.headers import (
     header_of,
     open_with_pillow,
     orientation_of,
+    unreadable,
 )
 from yolo_encode.images.pixels import Pixels, deep_values, to_rgb
 from yolo_encode.model.views import Size
@@ -84,10 +85,6 @@ def decode(source: ImageSource, exif: str = "apply", at_least: Size | None = Non
         what = f"an array of shape {values.shape}" if values.ndim else quote(source)
         raise UsageError(f"A picture is a path, a PIL image or an array [h, w, 3], not {what}.")
     return Picture(to_rgb(values), Header((values.shape[1], values.shape[0])))
-
-
-def unreadable(error: OSError | NotAnImage) -> str:
-    return f"cannot be read as an image ({getattr(error, 'strerror', None) or error})"
 
 
 def _is_unread_file(source: ImageSource) -> bool:

@@ -15,6 +15,8 @@ _LABEL_FOLDERS = ("annotations", "annotation", "labels", "xml", "xmls")
 _NO_SPLITS = {*_LABEL_FOLDERS, *map(str.lower, _IMAGE_FOLDERS), ""}
 _MOST_LISTED = 1000  # a folder of all the images would take longer to list than a hit may
 
+_Place = tuple[Path, list[str]]  # a folder, and the names below it in any letter case
+
 
 def given_folders(images: Paths | None, sources: int) -> list[list[Path]] | None:
     """`--images`, once or once for each source, as each source's folders."""
@@ -102,9 +104,9 @@ def usual_folders(source: Path) -> list[Path]:
     above = home.parent.parent if home.parent.name.lower() in _LABEL_FOLDERS else home.parent
     inner = [(home, [name]) for name in _IMAGE_FOLDERS]
     outer = [(above, [name]) for name in _IMAGE_FOLDERS]
-    beside = [(above, [])] if _holds_labels(home.name) or above != home.parent else []
+    beside: list[_Place] = [(above, [])] if _holds_labels(home.name) or above != home.parent else []
 
-    places: list[tuple[Path, list[str]]] = [(home, [])]
+    places: list[_Place] = [(home, [])]
     if home != source:  # annotations/instances_val2017.json has its images in val2017/
         bases = [(home, []), *inner, *outer, *beside]
         for own in _named_for(_splits_in(source.stem)):

@@ -40,6 +40,10 @@ class NotAnImage(Exception):
     """The text is the cause, without the file's name."""
 
 
+def unreadable(error: OSError | NotAnImage) -> str:
+    return f"cannot be read as an image ({getattr(error, 'strerror', None) or error})"
+
+
 class Header(NamedTuple):
     raw_size: Size
     orientation: int = UPRIGHT  # as EXIF numbers them, from 1 to 8

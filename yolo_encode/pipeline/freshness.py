@@ -66,7 +66,7 @@ def _changed_images(contents: Contents, request: Request, lookups: list[Lookup])
         return [was for was, has in zip(lookups, now, strict=True) if was != has]
 
     found = changed(lookups) if lookups else []
-    if found and len(lookups) < contents.manifest.summary.images + len(found):
+    if found and not (request.settings.store_images or request.settings.sizes_from_images):
         # These few names may have led to another folder than all of the source's did.
         found = changed([*_every_entry(contents), *lookups])
     if not found:

@@ -7,10 +7,8 @@ from typing import NamedTuple
 
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
-from yolo_encode.images.decoding import decode_bytes, unreadable
-from yolo_encode.images.headers import NotAnImage, contradiction, read_headers
+from yolo_encode.images.headers import NotAnImage, contradiction, read_headers, unreadable
 from yolo_encode.images.looking import look_up_contents
-from yolo_encode.images.resizing import placed, window_of
 from yolo_encode.model.lookups import Lookup
 from yolo_encode.model.summary import in_bytes
 from yolo_encode.model.views import Size
@@ -37,8 +35,8 @@ def write_pixels(writer: Writer, clean: CleanEntries, request: Request) -> list[
     """Leaves the bad images out of `clean`, and returns what every image's file was."""
     settings, progress = request.settings, request.progress
     earlier = EarlierPixels(None if request.run.force else request.output)
-    total = len(clean.data) * settings.image_bytes
-    _check_room(writer, request, total - earlier.bytes)
+    if not settings.skip_bad:  # all will be stored, so the least need is known before any is read
+        _check_room(writer, request, len(clean.data) * settings.image_bytes - earlier.bytes)
     lookups, images, bad = _examine(clean, request)
 
     def chunk_of(image: _Image) -> Chunk | None:
@@ -93,6 +91,10 @@ def _called(path: str) -> str:
 
 
 def _decoded(image: _Image, settings: Settings) -> Chunk:
+    # A rebuild after a label edit is spared OpenCV.
+    from yolo_encode.images.decoding import decode_bytes
+    from yolo_encode.images.resizing import placed, window_of
+
     with open(image.path, "rb") as file:
         data = file.read()
     if xxh3_128_hexdigest(data) != image.digest:

@@ -27,7 +27,7 @@ def make_store(store: Path, request: Request, device: Device) -> Manifest:
     with staged(store) as folder, Writer(folder) as writer:
         lookups = []
         if settings.store_images:
-            from yolo_encode.pipeline.pixels import write_pixels  # other builds are spared OpenCV
+            from yolo_encode.pipeline.pixels import write_pixels  # other builds need none of it
 
             lookups = write_pixels(writer, clean, request)
         data = replace(clean.data, lookups=clean.data.lookups + lookups)

@@ -7,8 +7,8 @@ from itertools import chain, count, islice
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from yolo_encode.images.pixels import Pixels
 from yolo_encode.model.views import View
 from yolo_encode.store import metadata, schema
 from yolo_encode.store.chunks import shard_index
@@ -20,7 +20,7 @@ from yolo_encode.store.writing import Writer
 
 
 class Chunk(NamedTuple):
-    pixels: Pixels
+    pixels: NDArray[np.uint8]
     key: bytes  # stands for all that the pixels depend on
     checksum: bytes
     is_earlier: bool = False
