@@ -23,7 +23,7 @@ jobs:
           REQUIREMENT: ${{ vars.YOLO_ENCODE_REQUIREMENT }}
         run: |
           : "${REQUIREMENT:?Set the repository variable YOLO_ENCODE_REQUIREMENT}"
-          python -m pip install uv
+          python -m pip install "uv~=0.14.0" # pinned, as its --torch-backend may still change
           python -m uv pip install --system --torch-backend cpu "$REQUIREMENT"
 
       # The key only has to find recent stores. yolo-encode decides whether they are still right.
