@@ -51,10 +51,11 @@ def source(tmp_path_factory):
     return write_scenes(tmp_path_factory.mktemp("scenes"))
 
 
-@pytest.fixture(scope="module", params=["letterbox", "stretch"])
+@pytest.fixture(scope="module", params=[("letterbox", True), ("stretch", False)], ids=str)
 def scenes(source, request):
-    store = source.parent / f"{request.param}.zarr"
-    build(source, store, size=[128, "160x96"], flip=True, resize=request.param, dense=False)
+    resize, stored = request.param
+    store, options = source.parent / f"{resize}.zarr", {"resize": resize, "store_images": stored}
+    build(source, store, size=[128, "160x96"], flip=True, dense=False, **options)
     return ye.open(store)
 
 

@@ -39,6 +39,9 @@ class Recorder(lightning.LightningModule):
         self.log("loss", loss, on_epoch=True)  # needs the batch's size
         return loss
 
+    def validation_step(self, batch):
+        self.log("index", sum(batch.indices) / len(batch))
+
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=1e-6)
 
@@ -69,6 +72,11 @@ def test_lightning_resumes_at_the_next_epoch(views_store, tmp_path, kind):
     first.save_checkpoint(tmp_path / "saved")
     trainer(3, tmp_path).fit(model, loader_of(kind, views_store), ckpt_path=tmp_path / "saved")
     assert model.seen == [contents(batch) for _ in range(3) for batch in plain][2:]
+
+
+def test_lightning_weighs_a_last_smaller_batch_rightly(views_store, tmp_path):
+    loader = ye.Loader(views_store, 4, indices=[0, 0, 0, 0, 10], shuffle=False)
+    assert trainer(1, tmp_path).validate(Recorder(), loader, verbose=False) == [{"index": 2}]
 
 
 def run_rank(store, folder, rank):

@@ -102,7 +102,10 @@ def test_wrong_arguments_are_refused_at_once(views_store, options, error, words)
         ye.Loader(views_store, **options)
 
 
-def test_leaving_early_or_ctrl_c_ends_the_threads(views_store):
+def test_leaving_early_or_ctrl_c_ends_the_threads(views_store, request):
+    # A background job starts with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     loader = augmenting(views_store, indices=None)
     for _ in loader:
         assert our_threads()

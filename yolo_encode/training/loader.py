@@ -27,6 +27,7 @@ class Loader:
 
     Attributes:
         cache: The open store.
+        batch_sampler: Deals the images. Lightning looks here for the epoch to set.
         augment: It may be replaced between epochs.
         device: Where the batches are.
     """
@@ -64,7 +65,7 @@ class Loader:
             threads: How many work on images. By default one for each core.
         """
         self.cache, self.device, self.augment = opened(store), _device(device), augment
-        self.sampler = BatchSampler(
+        self.batch_sampler = BatchSampler(
             self.cache,
             batch_size,
             indices=indices,
@@ -90,15 +91,15 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch, counted from 0. Later passes go on from there."""
-        self.sampler.set_epoch(epoch)
+        self.batch_sampler.set_epoch(epoch)
 
     def __len__(self) -> int:
-        return len(self.sampler)
+        return len(self.batch_sampler)
 
     def __iter__(self) -> Generator[Batch]:
         threads = Threads(self._threads or cores(), self.batch_size)
         maker = Maker(self.cache, self._pictures, self.augment, threads, sender_to(self.device))
-        with closing(threads.ahead(maker.batch, self.sampler.steps())) as batches:
+        with closing(threads.ahead(maker.batch, self.batch_sampler.steps())) as batches:
             for receive in batches:
                 yield receive()
 
