@@ -76,6 +76,16 @@ def test_what_is_kept_of_a_batch_is_never_overwritten(views_store):
     assert all(np.array_equal(part, copy) for part, copy in kept)
 
 
+@pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
+def test_a_gpu_that_lags_behind_still_reads_each_batch(views_store):
+    square, copies = torch.ones(8192, 8192, device="cuda"), []
+    for batch in augmenting(views_store, indices=None):
+        square @ square  # the host runs ahead, and frees this batch before the GPU reads it
+        copies.append(batch.images.clone())
+    expected = [batch.images.cpu() for batch in augmenting(views_store, indices=None)]
+    assert all(copy.cpu().equal(own) for copy, own in zip(copies, expected, strict=True))
+
+
 def test_a_subset_in_order(views_store):
     loader = ye.Loader(views_store, 2, indices=torch.tensor([7, -1, 7]), shuffle=False)
     assert [batch.indices for batch in loader] == [[7, 47], [7]]

@@ -1,4 +1,4 @@
-"""Batches made ahead of their use: in background threads."""
+"""Batches made ahead of their use, in background threads."""
 
 import threading
 from collections import deque
