@@ -79,10 +79,12 @@ class Workspace:
 
     @cached_property
     def loop(self) -> float:
-        """The per-box loop's time for a batch, once it is seen to give the store's targets."""
-        first = baselines.loop_and_stack(self.cache, self.scenes(1)[0])
-        for ours, theirs in zip(self.cache.dense(self.batches(1)[0]).values(), first, strict=True):
+        """The per-box loop's time for a batch, once it is seen to give the encoder's targets."""
+        scenes, cache = self.scenes(1)[0], self.cache
+        encoder = yolo_encode.Encoder(len(cache.classes), cache.settings, collisions="last")
+        expected = encoder(*zip(*scenes, strict=True)).torch().dense().values()
+        for ours, theirs in zip(expected, baselines.loop_and_stack(cache, scenes), strict=True):
             # Its simpler arithmetic may put a centre on the other side of a cell's edge.
             if ((ours - theirs).abs() > 1e-4).sum() > 0.02 * ours.count_nonzero():
-                raise AssertionError("The baseline computes other targets than the store holds.")
+                raise AssertionError("The baseline computes other targets than the encoder.")
         return call_seconds(lambda own: baselines.loop_and_stack(self.cache, own), self.scenes(30))

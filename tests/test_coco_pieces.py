@@ -32,7 +32,7 @@ def document_of(rng):
     boxes = [
         annotation(id=i, image_id=rng.randrange(20), bbox=[i / 4, 2, 9, 9]) for i in range(200)
     ]
-    return coco(boxes, [image(id=i) for i in range(20)], {1: "猫"})
+    return coco(boxes, [image(id=i, file_name=f"{i}.jpg") for i in range(20)], {1: "猫"})
 
 
 @pytest.mark.parametrize("extra", EXTRAS.values(), ids=EXTRAS)

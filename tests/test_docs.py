@@ -63,7 +63,7 @@ def test_links(page):
         assert target.exists()
         if fragment:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert fragment in [title.lower().replace(" ", "-") for title in titles]
+            assert fragment in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles]
 
 
 def test_every_option_is_documented():

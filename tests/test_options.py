@@ -81,7 +81,7 @@ def test_only_the_options_in_use_are_in_the_key():
 
     def keys(**given):
         return [
-            store_key(resolve(group, given, source_format="coco"), ["digest"], [])
+            store_key(resolve(group, given, source_format="coco"), ["digest"], [], "")
             for group in (Settings, Later)
         ]
 
@@ -89,7 +89,9 @@ def test_only_the_options_in_use_are_in_the_key():
     assert len(set(keys(encoder="v1"))) == 2  # a default that is in use
     assert keys(assign="best") != keys(assign="best", ignore_iou=0)
     settings = resolve(Settings, {}, source_format="coco")
-    assert store_key(settings, [], []) != store_key(replace(settings, resize="other"), [], [])
+    assert store_key(settings, [], [], "") != store_key(
+        replace(settings, resize="other"), [], [], ""
+    )
 
 
 def test_help_and_docstrings_follow_from_the_declarations():
