@@ -1,5 +1,6 @@
 """The command line: options and printing only. Heavy imports wait inside the commands."""
 
+import gc
 import os
 
 import click
@@ -28,4 +29,9 @@ for command in (
 def main() -> None:
     # No command multiplies matrices, and OpenBLAS's idle threads would spin on our cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    cli(prog_name="yolo-encode")
+    # The garbage collector would walk every object again and again, and at the exit, for nothing.
+    gc.set_threshold(200_000)
+    try:
+        cli(prog_name="yolo-encode")
+    finally:
+        gc.freeze()
