@@ -31,6 +31,8 @@ def make_store(store: Path, request: Request, device: Device) -> Manifest:
 
             lookups = write_pixels(writer, clean, request)
         data = replace(clean.data, lookups=clean.data.lookups + lookups)
+        left_out = clean.left_out
+        del clean  # it holds the boxes as they were parsed, which take more memory than `data`
         used = _with_anchors(settings, data)
         views = write_targets(writer, data, used, device, request.progress)
         findings = dict(Counter(finding.kind for finding in data.findings))
@@ -39,7 +41,7 @@ def make_store(store: Path, request: Request, device: Device) -> Manifest:
         )
         check_dropped(summary, request.run.max_dropped)
         manifest = Manifest(
-            key=store_key(settings, request.digests, data.lookups, clean.left_out),
+            key=store_key(settings, request.digests, data.lookups, left_out),
             classes=data.classes,
             category_ids=data.category_ids,
             settings=settings,
@@ -48,7 +50,7 @@ def make_store(store: Path, request: Request, device: Device) -> Manifest:
             encoder_version=ENCODER_VERSION,
             source_digests=request.digests,
             lookups=len(data.lookups),
-            left_out=clean.left_out,
+            left_out=left_out,
             origins=request.origins,
             checked_with=request.checked_with,
         )
