@@ -24,13 +24,13 @@ from benchmarks.measuring import row
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1)
-@click.option("--folder", default=".bench", type=Path, help="For about 20 GB of generated files.")
+@click.option("--folder", default=".bench", type=Path, help="For about 30 GB of generated files.")
 def main(names: tuple[str, ...], folder: Path) -> None:
     parts = [
         *(building.coco, building.native, building.voc, formats.yolo, building.rules),
         *(building.commands, review.review, building.shapes, scale.scale),
         *(pictures.finding, pictures.stored_images, pictures.stored_photos),
-        *(reading.reading, reading.loader),
+        *(reading.dense, reading.reading, reading.loader),
         *(loading.loading, loading.loading_shapes, loading.loading_batches),
         *(tensors.layouts, tensors.losses, tensors.decoding, tensors.scoring),
         gpu.gpu,
@@ -43,7 +43,9 @@ def main(names: tuple[str, ...], folder: Path) -> None:
     space = workspace.Workspace(folder)
     row("Work", "Ours", "Beside", "Ratio", "Target")
     row(*["---"] * 5)
-    for name in names or by_name:
+    if "gpu" in names:  # a machine with a GPU has the many cores that these should be seen on
+        names = (*names, "native", "voc", "dense")
+    for name in dict.fromkeys(names or by_name):
         by_name[name](space)
     shutil.rmtree(space.scratch, ignore_errors=True)
 

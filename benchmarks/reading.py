@@ -33,12 +33,16 @@ def _read(tensors: Iterable[torch.Tensor]) -> float:
     return sum(tensor.sum().item() for tensor in tensors)
 
 
-def reading(space: Workspace) -> None:
+def dense(space: Workspace) -> None:
     cache = space.cache
     # Our zeros are pages that the system only provides when they are read, so both sides read.
     ours = call_seconds(lambda batch: _read(cache.dense(batch).values()), space.batches(60))
     loop = call_seconds(lambda own: _read(baselines.loop_and_stack(cache, own)), space.scenes(30))
     faster("`cache.dense`, batch of 32, and one read of all of it", ours, f"{LOOP}, read too", loop)
+
+
+def reading(space: Workspace) -> None:
+    cache = space.cache
     faster(
         "`cache.sparse`, batch of 32",
         call_seconds(cache.sparse, space.batches(3000)),

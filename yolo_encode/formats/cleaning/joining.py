@@ -70,8 +70,11 @@ def clean(
         raise InputError("The annotations name no class. Give them with --classes or --like.")
 
     def strings(column: str) -> list[str]:
-        parts = zip(sources, images, strict=True)
-        return [x for s, part in parts for x in compress(getattr(s, column), part.usable.tolist())]
+        joined: list[str] = []
+        for source, part in zip(sources, images, strict=True):
+            own = getattr(source, column)
+            joined += own if part.usable.all() else compress(own, part.usable.tolist())
+        return joined
 
     return Annotations(
         ids=strings("ids"),

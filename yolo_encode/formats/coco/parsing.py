@@ -32,6 +32,7 @@ _POLYGON_SAMPLE = 64  # over the whole file; each piece gives at least a few
 @dataclass
 class _Images:
     ids: Ids
+    spelled_ids: list[str]  # empty where an image has none
     file_names: list[str]
     sizes: NDArray[np.float64]
 
@@ -83,8 +84,10 @@ def _columns(piece: Piece[Any], form: str, sample: int) -> _Part:
 
 def _images(images: list[Image]) -> _Images:
     sizes = [side for image in images for side in (image.width, image.height)]
+    ids = id_column([image.id for image in images])
     return _Images(
-        id_column([image.id for image in images]),
+        ids,
+        [key or "" for key in spelled(ids)],
         [str(image.file_name or _name_in_url(image)) for image in images],
         floats(sizes, lambda at: f"image {quote(images[at // 2].id)}").reshape(-1, 2),
     )
@@ -144,9 +147,10 @@ def _join(path: str, parts: list[_Part], form: str | None) -> Parsed:
     def as_written(box: int) -> str:
         return written.get(box) or listed(forms.to_written(corners[[box]], form or forms.USUAL)[0])
 
-    ids = spelled(image_ids)
+    ids = list(chain.from_iterable(part.images.spelled_ids for part in parts))
+    without_id = [at for at, key in enumerate(image_ids) if key is None] if "" in ids else []
     return Parsed(
-        ids=[key or "" for key in ids],
+        ids=ids,
         file_names=list(chain.from_iterable(part.images.file_names for part in parts)),
         label_files=[""] * len(ids),
         sizes=sizes,
@@ -157,7 +161,7 @@ def _join(path: str, parts: list[_Part], form: str | None) -> Parsed:
         kind=np.concatenate([part.kind for part in boxes]),
         names=[category.name for category in categories],
         category_ids=[category.id for category in categories],
-        bad_images={at: "it has no id" for at, key in enumerate(ids) if key is None},
+        bad_images=dict.fromkeys(without_id, "it has no id"),
         name_box=name_box,
         written=as_written,
         nameless="its category is unknown or has no name",
