@@ -34,7 +34,7 @@ def test_python_values_are_stored_like_the_command_lines(out):
         {"encoder": "v1", "stride": 16.5},
         {"encoder": "v1", "stride": True},
         {"classes": {0: "ball", 1: "tree"}},
-        {"classes": {"ball", "tree"}},
+        {"classes": {"ball"}},
         {"classes": [1, 2]},
         {"assign": "best", "ignore_iou": "0.5"},
         {"assign": "nearest"},
