@@ -22,6 +22,8 @@ from yolo_encode.support.errors import InputError, StoreError
 from yolo_encode.support.parallel import in_threads
 from yolo_encode.support.text import printable, quote
 
+_BYTES_AHEAD = 64 << 20  # decoding goes on while a write is held up
+
 
 class _Image(NamedTuple):
     number: int  # among the annotations' images
@@ -51,7 +53,9 @@ def write_pixels(writer: Writer, clean: CleanEntries, request: Request) -> list[
 
     needed = settings.image_bytes * (len(images) - earlier.kept([own.key for own in images]))
     _check_room(writer, request, needed)
-    with closing(in_threads(chunk_of, images)) as results:
+    with closing(
+        in_threads(chunk_of, images, ahead=_BYTES_AHEAD // settings.image_bytes)
+    ) as results:
         chunks = progress(results, len(images), f"Storing images, {in_bytes(needed)}")
         # A build that is going to fail still looks at every image, so that it names all bad ones.
         good = (chunk for chunk in chunks if chunk and not is_failing())

@@ -36,15 +36,18 @@ def _keep_freed_memory() -> None:
 
 
 def in_threads(
-    work: Callable[[Item], Result], items: Sequence[Item], most: int | None = None
+    work: Callable[[Item], Result], items: Sequence[Item], most: int | None = None, ahead: int = 0
 ) -> Generator[Result]:
-    """For work that releases the GIL. Only a few results wait at a time, which bounds memory."""
+    """For work that releases the GIL, in at `most` that many threads.
+
+    Two results a thread wait at a time, or `ahead` if that is more, which bounds memory.
+    """
     _keep_freed_memory()
     workers = min(cores(), most or len(items), len(items))
     if workers < 2:
         yield from map(work, items)
     else:
-        yield from _in_order(ThreadPoolExecutor(workers), work, items, ahead=2 * workers)
+        yield from _in_order(ThreadPoolExecutor(workers), work, items, max(ahead, 2 * workers))
 
 
 def in_processes(
