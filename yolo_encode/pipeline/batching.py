@@ -54,7 +54,7 @@ class Job:
 
     @property
     def batch_pairs(self) -> int:
-        return GPU_PAIRS if self.device.on_gpu else CPU_PAIRS
+        return GPU_PAIRS if self.device.on_gpu and not self.device.outcome.failure else CPU_PAIRS
 
     def cost(self, view: View, images: NDArray[np.int64]) -> NDArray[np.int64]:
         """The work of encoding all that comes before each of these images, counted in pairs."""
