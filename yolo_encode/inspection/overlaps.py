@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_encode.support.arrays import groups
+from yolo_encode.model.geometry import overlap
+from yolo_encode.support.arrays import ranges
 
 Places = NDArray[np.int64]
 Corners = NDArray[np.float64]
@@ -44,7 +45,7 @@ def overlapping(corners: Corners, group: Places, least_iou: float) -> Overlaps:
     mean_reach = np.bincount(group, y_reach - y1) / np.maximum(members, 1)
     height = np.where(members > _CROWDED, np.maximum(mean_reach, 0.25), np.inf)[group]
     top, bottom = (y1 / height).astype(np.int64), (y_reach / height).astype(np.int64)
-    box, strip = _ranges(top, bottom + 1)
+    box, strip = ranges(top, bottom + 1)
     lane = group[box] * (bottom.max(initial=0) + 1) + strip
 
     # Along a strip, a box meets those that start between its left side and its reach.
@@ -55,26 +56,13 @@ def overlapping(corners: Corners, group: Places, least_iou: float) -> Overlaps:
     reaches = (lane << _X_BITS) + (x_reach[box] * steps).astype(np.int64)
     following = np.arange(1, len(box) + 1)
     last = np.minimum(starts.searchsorted(reaches, "right"), following + _MOST_NEIGHBOURS)
-    entry, neighbour = _ranges(following, last)
+    entry, neighbour = ranges(following, last)
     first, second = box[entry], box[neighbour]
 
     # Two boxes may share several strips. They count in the first of those.
     once = np.flatnonzero(strip[entry] == np.maximum(top[first], top[second]))
     first, second = first[once], second[once]
-    iou = _iou(corners.take(first, axis=1), corners.take(second, axis=1))
+    shared, one, other = overlap(corners.take(first, axis=1), corners.take(second, axis=1))
+    iou = shared / (one + other - shared)
     enough = np.flatnonzero(iou >= least_iou)
     return Overlaps(first[enough], second[enough], iou[enough])
-
-
-def _ranges(starts: Places, stops: Places) -> tuple[Places, Places]:
-    """Every number from each start up to its stop, after the place of that start."""
-    offsets = np.cumulative_sum(stops - starts, include_initial=True)
-    owner = groups(offsets, offsets[-1])
-    return owner, np.arange(offsets[-1]) + (starts - offsets[:-1])[owner]
-
-
-def _iou(a: Corners, b: Corners) -> NDArray[np.float64]:
-    sides = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
-    shared = sides[0] * sides[1]
-    areas = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1])
-    return np.asarray(shared / (areas - shared))

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from yolo_encode.model.views import Size, View
 from yolo_encode.support.arrays import Array, namespace, to_numpy, to_torch
 
@@ -114,6 +116,17 @@ def to_source(xyxy: Array, size: Array, view: View, resize: str) -> Array:
         x1, x2 = view.width - x2, view.width - x1
     share = xp.stack([(x1 - left) / nw, (y1 - top) / nh, (x2 - left) / nw, (y2 - top) / nh], axis=1)
     return xp.clip(share, 0, 1) * xp.concat([size, size])
+
+
+def overlap(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """The area that boxes share, and that of each, for NumPy `[4, n]` x1, y1, x2, y2."""
+
+    def area(low: Array, high: Array) -> Array:
+        width, height = np.maximum(high - low, 0)
+        return width * height
+
+    shared = area(np.maximum(a[:2], b[:2]), np.minimum(a[2:], b[2:]))
+    return shared, area(a[:2], a[2:]), area(b[:2], b[2:])
 
 
 def shape_iou(w: Array, h: Array, other_w: Array, other_h: Array) -> Array:

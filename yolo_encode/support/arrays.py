@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 Array = Any
 """A NumPy array or a torch tensor."""
 
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads a number's bits
+
 
 def namespace(array: Array) -> Any:
     # NumPy follows the standard by itself, and importing its wrapper takes 0.1 s.
@@ -57,6 +59,24 @@ def groups(offsets: Array, total: int) -> Array:
 
     # Told the total, torch does not stop to ask the GPU for it.
     return torch.repeat_interleave(offsets.diff(), output_size=total)
+
+
+def ranges(
+    starts: NDArray[np.int64], stops: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Every number from each start up to its stop, after the place of that start."""
+    offsets = np.cumulative_sum(stops - starts, include_initial=True)
+    owner = groups(offsets, offsets[-1])
+    return owner, np.arange(offsets[-1]) + (starts - offsets[:-1])[owner]
+
+
+def hashed(*columns: NDArray[np.integer]) -> NDArray[np.uint64]:
+    """One number for each row of these columns."""
+    keys = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        keys = (keys + column.astype(np.uint64) + 1) * _ODD
+        keys ^= keys >> 32
+    return keys
 
 
 def put_runs(target: Array, starts: Array, runs: Array) -> None:

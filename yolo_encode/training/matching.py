@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from yolo_encode.model.annotations import Kind
+from yolo_encode.model.geometry import overlap
 from yolo_encode.support import limits
-from yolo_encode.support.arrays import Array, groups
+from yolo_encode.support.arrays import Array, ranges
 
 THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _PAIRS_AT_ONCE = 1 << 18  # bounds the memory that crowded images take
@@ -77,24 +78,17 @@ def _overlaps(found: Grouped, truth: Grouped, crowds: bool) -> Iterator[tuple[Ar
 
     cuts = np.searchsorted(counts.cumsum(), np.arange(_PAIRS_AT_ONCE, counts.sum(), _PAIRS_AT_ONCE))
     for part in np.split(np.arange(len(counts)), cuts):
-        offsets = np.cumulative_sum(counts[part], include_initial=True)
-        own = groups(offsets, offsets[-1])
-        detection = part[own]
-        box = order[first[detection] + np.arange(len(own)) - offsets[own]]
+        own, place = ranges(first[part], first[part] + counts[part])
+        detection, box = part[own], order[place]
         ours, theirs = found.xyxy.take(detection, axis=0), truth.xyxy.take(box, axis=0)
-        shared = _area(np.maximum(ours, theirs)[:, :2], np.minimum(ours, theirs)[:, 2:])
-        whole = _area(ours[:, :2], ours[:, 2:])
+        shared, whole, true_area = overlap(ours.T, theirs.T)
         if not crowds:
-            whole += _area(theirs[:, :2], theirs[:, 2:]) - shared
-        overlap = np.divide(shared, whole, out=np.zeros_like(shared), where=shared > 0)
-        close = overlap >= THRESHOLDS[0]
-        yield detection[close], box[close], overlap[close]
+            whole += true_area - shared
+        share = np.divide(shared, whole, out=np.zeros_like(shared), where=shared > 0)
+        close = share >= THRESHOLDS[0]
+        yield detection[close], box[close], share[close]
 
 
 def _key(group: Array, x: Array) -> Array:
     """Orders by group, and then by x in whole pixels."""
     return group * (limits.IMAGE_SIDE + 1) + np.clip(x, 0, limits.IMAGE_SIDE).astype(np.int64)
-
-
-def _area(low: Array, high: Array) -> Array:
-    return np.maximum(high[:, 0] - low[:, 0], 0) * np.maximum(high[:, 1] - low[:, 1], 0)

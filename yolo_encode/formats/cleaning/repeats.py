@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-_ODD = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads a number's bits
+from yolo_encode.support.arrays import hashed
 
 
 def repeats(
@@ -11,9 +11,7 @@ def repeats(
 ) -> dict[int, int]:
     """For each box with the group and `[4, M]` corners of an earlier one, the place of that one."""
     # Sorting one hash a box is quick, and leaves only a few suspects to compare in full.
-    hashes = group.astype(np.uint64)
-    for bits in (corners + 0.0).view(np.uint64):  # the sum makes -0.0 into 0.0
-        hashes = (hashes * _ODD) ^ bits ^ (bits >> 32)
+    hashes = hashed(group, *(corners + 0.0).view(np.uint64))  # the sum makes -0.0 into 0.0
     ordered = np.sort(hashes[among])
     shared = ordered[1:][ordered[1:] == ordered[:-1]]
     if not len(shared):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from yolo_encode.formats.coco.entries import Annotation
 from yolo_encode.formats.coco.masks import around_polygons
 from yolo_encode.formats.values import look_normalised
+from yolo_encode.model.geometry import overlap
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.text import quote, some
 
@@ -103,12 +104,6 @@ def refuse_other_form(path: str, corners: Floats, image: NDArray[np.int64], size
 
 def _overlap(boxes: Floats, outline: Floats) -> tuple[Floats, Floats]:
     """The share of each outline that its box covers, and their IoU."""
-
-    def area(low: Floats, high: Floats) -> Floats:
-        areas: Floats = (high - low).clip(0).prod(axis=1)
-        return areas
-
     with np.errstate(all="ignore"):
-        shared = area(np.maximum(boxes, outline)[:, :2], np.minimum(boxes, outline)[:, 2:])
-        box_area, outline_area = (area(*np.hsplit(own, 2)) for own in (boxes, outline))
+        shared, box_area, outline_area = overlap(boxes.T, outline.T)
         return shared / outline_area, shared / (box_area + outline_area - shared)

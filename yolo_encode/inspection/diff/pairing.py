@@ -7,16 +7,6 @@ from yolo_encode.inspection.overlaps import Places
 
 Keys = NDArray[np.uint64]
 NONE = -1
-_ODD = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads a number's bits
-
-
-def hashed(*columns: NDArray[np.integer]) -> Keys:
-    """One number for each row of these columns."""
-    keys = np.zeros(len(columns[0]), np.uint64)
-    for column in columns:
-        keys = (keys + column.astype(np.uint64) + 1) * _ODD
-        keys ^= keys >> 32
-    return keys
 
 
 class Pairing:
