@@ -74,5 +74,4 @@ def read_paths(
 
 
 def _image_folders(images: Paths | None, sources: int) -> list[Path | None]:
-    given = given_folders(images, sources)
-    return [own[0] for own in given] if given else [None] * sources
+    return [*given_folders(images, sources)] or [None] * sources

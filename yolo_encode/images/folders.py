@@ -18,15 +18,15 @@ _MOST_LISTED = 1000  # a folder of all the images would take longer to list than
 _Place = tuple[Path, list[str]]  # a folder, and the names below it in any letter case
 
 
-def given_folders(images: Paths | None, sources: int) -> list[list[Path]] | None:
-    """`--images`, once or once for each source, as each source's folders."""
+def given_folders(images: Paths | None, sources: int) -> list[Path]:
+    """`--images`, once or once for each source, as each source's folder. Empty if not given."""
     folders = [Path(folder) for folder in as_list(images)]
     if len(folders) not in (0, 1, sources):
         raise UsageError(f"Give --images once, or once for each of the {sources} sources.")
     for folder in folders:
         if not folder.is_dir():
             raise UsageError(f"--images {folder}: there is no such folder.")
-    return [[folders[index % len(folders)]] for index in range(sources)] if folders else None
+    return folders * sources if len(folders) == 1 else folders
 
 
 class Subfolders:

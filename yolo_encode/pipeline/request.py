@@ -71,9 +71,8 @@ def open_request(
         Settings, rest, like and like.manifest.used_settings, source_format=form.name
     )
 
-    if folders := given_folders(run.images, len(as_list(paths))):
-        given: list[Path | None] = [folder for (folder,) in folders]
-    else:
+    given: list[Path | None] = [*given_folders(run.images, len(as_list(paths)))]
+    if not given:
         given = _remembered(output, [Path(path) for path in as_list(paths)])
     at_hand = [folder for folder in given if folder and folder.is_dir()]
     images = at_hand if len(at_hand) == len(given) else None

@@ -23,7 +23,7 @@ class ImageFiles:
     def __init__(self, store: Store, images: Paths | None) -> None:
         self._store, manifest, location = store, store.manifest, store.contents.location
         if given := given_folders(images, len(manifest.origins)):
-            searches = [Search([folder.absolute()], folder.absolute()) for (folder,) in given]
+            searches = [Search([folder.absolute()], folder.absolute()) for folder in given]
         elif isinstance(location, Folder):
             searches = [origin.search(location.path) for origin in manifest.origins]
         else:
