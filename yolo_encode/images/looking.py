@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from xxhash import xxh3_128
-
 from yolo_encode.images.finding import Entries, ImageFinder
 from yolo_encode.images.headers import read_headers
 from yolo_encode.model.lookups import Lookup
+from yolo_encode.support.digests import stream_digest
 from yolo_encode.support.parallel import in_threads
 from yolo_encode.support.progress import Progress, no_progress
 
@@ -55,14 +54,11 @@ def file_digest(path: str | None) -> str:
     """Empty if there is no readable file."""
     if path is None:
         return ""
-    digest = xxh3_128()
     try:
         with open(path, "rb", buffering=0) as file:
-            while block := file.read(1 << 20):
-                digest.update(block)
+            return stream_digest(file)
     except OSError:
         return ""
-    return digest.hexdigest()
 
 
 def _digests(paths: Sequence[str | None], progress: Progress) -> list[str]:

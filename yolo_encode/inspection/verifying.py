@@ -13,10 +13,11 @@ from yolo_encode.pipeline.devices import Device
 from yolo_encode.store.contents import Contents, with_contents
 from yolo_encode.store.damage import Damaged
 from yolo_encode.store.key import ENCODER_VERSION, SAME_ROWS_SINCE
-from yolo_encode.store.locations.location import Location, stream_digest
+from yolo_encode.store.locations.location import Location
 from yolo_encode.store.pictures import Pictures
 from yolo_encode.store.reading import Store
 from yolo_encode.support.arrays import Array
+from yolo_encode.support.digests import stream_digest
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.parallel import in_threads
 from yolo_encode.support.paths import Paths

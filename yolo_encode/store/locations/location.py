@@ -5,8 +5,6 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
 
-from xxhash import xxh3_128
-
 
 class Entry(NamedTuple):
     """A file as the store lists it."""
@@ -29,10 +27,3 @@ class Location(Protocol):
 
         With `trust_size`, the caller checks what it reads, so an earlier copy is not hashed again.
         """
-
-
-def stream_digest(file: BinaryIO) -> str:
-    digest = xxh3_128()
-    while block := file.read(1 << 20):
-        digest.update(block)
-    return digest.hexdigest()

@@ -12,8 +12,9 @@ from platformdirs import user_cache_path
 
 from yolo_encode.store.damage import Damaged
 from yolo_encode.store.locations.connection import Connection
-from yolo_encode.store.locations.location import Entry, stream_digest
+from yolo_encode.store.locations.location import Entry
 from yolo_encode.store.locations.locking import locked
+from yolo_encode.support.digests import stream_digest
 
 _REQUESTS = 6  # at a time, as browsers make: they wait for the network, not for a core
 
