@@ -20,7 +20,7 @@ from benchmarks.measuring import (
     within,
 )
 from benchmarks.workspace import TWENTY_VIEWS, Workspace
-from yolo_encode.support.cores import cores
+from yolo_encode.support.parallel import cores
 
 LOAD = "pycocotools only loading it"
 ONE_BUILD = "the COCO build"

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 import yolo_encode
-from yolo_encode.support.cores import cores
+from yolo_encode.support.parallel import cores
 
 SIZE, CLASSES = 640, 80
 _COCO_EPOCH = 118_287

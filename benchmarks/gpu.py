@@ -12,13 +12,12 @@ from benchmarks.loading import loading_gpu
 from benchmarks.measuring import call_seconds, faster, on_cores, row, side_by_side, within
 from benchmarks.tensors import gpu_tensors
 from benchmarks.workspace import TWENTY_VIEWS, Workspace
+from yolo_encode.core.geometry import to_input
 from yolo_encode.encoders.encoder import encode
-from yolo_encode.model.geometry import to_input
 from yolo_encode.pipeline.batching import Job
 from yolo_encode.pipeline.devices import Device
 from yolo_encode.support.arrays import on_device
-from yolo_encode.support.cores import cores
-from yolo_encode.support.parallel import in_threads
+from yolo_encode.support.parallel import cores, in_threads
 
 
 def _synchronised(call: Callable[[Any], object]) -> Callable[[Any], None]:

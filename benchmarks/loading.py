@@ -17,7 +17,7 @@ from benchmarks import data, peer
 from benchmarks.feeding import CLASSES, SIZE
 from benchmarks.measuring import faster, row, within
 from benchmarks.workspace import BATCH, Workspace
-from yolo_encode.support.cores import cores
+from yolo_encode.support.parallel import cores
 
 FILES, RAM = "ultralytics from files", 'ultralytics with `cache="ram"`'
 _GPU_BATCH, _GPU_CORES = 64, 4

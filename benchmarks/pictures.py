@@ -13,7 +13,7 @@ from benchmarks.workspace import Workspace
 _DECODE = """
 import cv2, os, sys
 from concurrent.futures import ThreadPoolExecutor
-from yolo_encode.support.cores import cores
+from yolo_encode.support.parallel import cores
 paths = [entry.path for entry in os.scandir(sys.argv[1])]
 with ThreadPoolExecutor(cores()) as pool:
     assert all(pool.map(lambda path: cv2.imread(path).size, paths))

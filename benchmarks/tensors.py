@@ -18,8 +18,8 @@ import yolo_encode as ye
 from benchmarks import data
 from benchmarks.measuring import call_seconds, faster, within
 from benchmarks.workspace import BATCH, Workspace
+from yolo_encode.core.geometry import to_source
 from yolo_encode.encoders.tables import tables
-from yolo_encode.model.geometry import to_source
 
 _VAL_IMAGES, _FEW_IMAGES, _BOXES_AN_IMAGE = 5000, 1000, 7.4
 _PREDICTIONS = 64

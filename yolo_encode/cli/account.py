@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from yolo_encode.model.summary import FINDING_TITLES, Finding, ViewCounts, in_bytes
+from yolo_encode.core.summary import FINDING_TITLES, Finding, ViewCounts, in_bytes
 from yolo_encode.store.manifest import Manifest
 from yolo_encode.support.text import count
 

@@ -9,15 +9,15 @@ import click
 
 from yolo_encode.cli import account, terminal
 from yolo_encode.cli.options import GroupedCommand, click_option
-from yolo_encode.encoders.settings import Encoding
+from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.formats.format import Format
-from yolo_encode.formats.settings import Reading
-from yolo_encode.pipeline.building import BuildResult, build
-from yolo_encode.pipeline.settings import Running
+from yolo_encode.formats.options import ReadOptions
+from yolo_encode.pipeline.build import BuildResult, build
+from yolo_encode.pipeline.options import RunOptions
 from yolo_encode.store.locations import is_url, locate
-from yolo_encode.store.settings import Storing
+from yolo_encode.store.options import StoreOptions
 from yolo_encode.support.options import offered
-from yolo_encode.support.text import quote, some
+from yolo_encode.support.text import join_truncated, quote
 
 STALE = 3
 
@@ -35,10 +35,10 @@ def build_command(source_format: Format) -> click.Command:
     )
     quiet = click.Option(["--quiet"], is_flag=True, help="No progress or summary.")
     groups = {
-        "Reading": [sources, *options(Reading)],
-        "Encoding": options(Encoding),
-        "Storing": [output, *options(Storing)],
-        "Running": [*options(Running), terminal.JSON, quiet],
+        "Reading": [sources, *options(ReadOptions)],
+        "Encoding": options(EncodeOptions),
+        "Storing": [output, *options(StoreOptions)],
+        "Running": [*options(RunOptions), terminal.JSON, quiet],
     }
     return GroupedCommand(
         source_format.name,
@@ -73,8 +73,8 @@ def _lines(result: BuildResult, output: str, sources: list[str]) -> Iterator[str
         yield f"  {result.note}"
     if result.renumbered:
         yield (
-            f"  Labels were renumbered, for {some([*map(quote, result.renumbered)])}: weights "
-            "trained on the old store no longer fit. --classes fixes the order."
+            f"  Labels were renumbered, for {join_truncated([*map(quote, result.renumbered)])}: "
+            "weights trained on the old store no longer fit. --classes fixes the order."
         )
     if result.anchors_changed:
         yield "  The anchors changed: weights trained on the old store no longer fit."

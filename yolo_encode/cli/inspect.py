@@ -8,8 +8,8 @@ from click import option
 
 from yolo_encode.cli import terminal
 from yolo_encode.cli.options import IMAGES
-from yolo_encode.model.anchors import DEFAULT_ANCHORS, format_anchors, parse_anchors
-from yolo_encode.model.summary import EXAMPLES
+from yolo_encode.core.anchors import DEFAULT_ANCHORS, format_anchors, parse_anchors
+from yolo_encode.core.summary import EXAMPLES
 from yolo_encode.store.contents import read_contents
 from yolo_encode.store.locations import locate
 from yolo_encode.support.errors import UsageError

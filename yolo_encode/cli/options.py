@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from yolo_encode.cli import terminal
-from yolo_encode.pipeline.settings import Running
+from yolo_encode.pipeline.options import RunOptions
 from yolo_encode.support.options import Option, declared
 
 
@@ -35,7 +35,7 @@ def _list_or_none(context: click.Context, parameter: click.Parameter, values: An
     return list(values) or None
 
 
-IMAGES = click_option(declared(Running)["images"])
+IMAGES = click_option(declared(RunOptions)["images"])
 
 
 class GroupedCommand(terminal.Command):

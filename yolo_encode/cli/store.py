@@ -9,9 +9,9 @@ import click
 
 from yolo_encode.cli import account, terminal
 from yolo_encode.cli.options import IMAGES
-from yolo_encode.model.anchors import format_anchors
-from yolo_encode.store.key import plain
+from yolo_encode.core.anchors import format_anchors
 from yolo_encode.store.locations import locate
+from yolo_encode.store.manifest import plain
 from yolo_encode.support.text import count
 
 if TYPE_CHECKING:

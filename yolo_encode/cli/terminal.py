@@ -7,8 +7,7 @@ from collections.abc import Iterable
 import click
 
 from yolo_encode.support.errors import Error, UsageError
-from yolo_encode.support.parallel import Item
-from yolo_encode.support.progress import Progress, no_progress
+from yolo_encode.support.parallel import Item, Progress, no_progress
 from yolo_encode.support.text import printable
 
 JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object.")

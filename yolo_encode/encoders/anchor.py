@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from yolo_encode.core.anchors import DEFAULT_ANCHORS, Anchor, parse_anchors
+from yolo_encode.core.grid import Level
+from yolo_encode.core.views import Size
 from yolo_encode.encoders.assignment import assign
 from yolo_encode.encoders.base import Fit, GridEncoder, side_by_side
 from yolo_encode.encoders.claims import Claims
-from yolo_encode.encoders.settings import Encoding
-from yolo_encode.model.anchors import DEFAULT_ANCHORS, Anchor, parse_anchors
-from yolo_encode.model.grid import Level
-from yolo_encode.model.views import Size
+from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.support.arrays import Array, namespace
 from yolo_encode.support.errors import UsageError
 
@@ -22,10 +22,10 @@ class AnchorEncoder(GridEncoder):
     """A cell has a slot for each anchor of its stride."""
 
     # Targets of one shape can be joined, whichever rules filled them.
-    rules: Encoding = field(compare=False, repr=False)
+    rules: EncodeOptions = field(compare=False, repr=False)
 
     @classmethod
-    def of(cls, encoding: Encoding, size: Size, classes: int) -> AnchorEncoder:
+    def of(cls, encoding: EncodeOptions, size: Size, classes: int) -> AnchorEncoder:
         anchors = encoding.anchors
         if not isinstance(anchors, dict):  # not yet fitted; they will be as many as the default
             anchors = parse_anchors(DEFAULT_ANCHORS)

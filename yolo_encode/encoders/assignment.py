@@ -5,18 +5,18 @@ The default, `all`, has a quicker path of its own.
 
 from collections.abc import Callable
 
+from yolo_encode.core.geometry import shapes_alike
 from yolo_encode.encoders.claims import HOME, IGNORE, Claims, listed_once
-from yolo_encode.encoders.settings import Encoding
-from yolo_encode.model.geometry import shapes_alike
+from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.support.arrays import Array
 
 
-def best_anchor(claims: Claims, rules: Encoding) -> Array:
+def best_anchor(claims: Claims, rules: EncodeOptions) -> Array:
     """YOLOv3's rule."""
     return claims.best(claims.numbers)
 
 
-def best_at_each_stride(claims: Claims, rules: Encoding) -> Array:
+def best_at_each_stride(claims: Claims, rules: EncodeOptions) -> Array:
     """The anchor of highest IoU at each stride, the lowest on a tie."""
     xp, claimed, first = claims.xp, [], 0
     for level in claims.grid.levels:
@@ -26,12 +26,12 @@ def best_at_each_stride(claims: Claims, rules: Encoding) -> Array:
     return xp.concat(claimed)
 
 
-def best_and_close_anchors(claims: Claims, rules: Encoding) -> Array:
+def best_and_close_anchors(claims: Claims, rules: EncodeOptions) -> Array:
     """YOLOv4's rule. Repeating the best anchor's claim changes nothing."""
     return claims.xp.concat([best_anchor(claims, rules), claims.above(rules.assign_iou)])
 
 
-def similar_anchors(claims: Claims, rules: Encoding) -> Array:
+def similar_anchors(claims: Claims, rules: EncodeOptions) -> Array:
     """YOLOv5's rule: anchors of like shape, at the box's cell and its two nearest neighbours."""
     xp, levels, anchors = claims.xp, claims.tables.levels, claims.tables.anchors
     alike = shapes_alike(claims.boxes.w, claims.boxes.h, anchors.w[:, None], anchors.h[:, None])
@@ -52,7 +52,7 @@ def similar_anchors(claims: Claims, rules: Encoding) -> Array:
     return xp.concat([own, beside, above_or_below])
 
 
-RULES: dict[str, Callable[[Claims, Encoding], Array]] = {
+RULES: dict[str, Callable[[Claims, EncodeOptions], Array]] = {
     "best": best_anchor,
     "each": best_at_each_stride,
     "iou": best_and_close_anchors,
@@ -60,7 +60,7 @@ RULES: dict[str, Callable[[Claims, Encoding], Array]] = {
 }
 
 
-def assign(claims: Claims, rules: Encoding) -> tuple[Array, Array]:
+def assign(claims: Claims, rules: EncodeOptions) -> tuple[Array, Array]:
     """The winning claim on each slot, in order, and a claim of every box that made any."""
     assert rules.assign
     match = rules.collisions == "match"

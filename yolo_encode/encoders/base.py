@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from yolo_encode.core.anchors import Anchor
+from yolo_encode.core.grid import Grid, Level
+from yolo_encode.core.views import Size
 from yolo_encode.encoders.claims import Claims
-from yolo_encode.encoders.settings import Encoding
-from yolo_encode.model.anchors import Anchor
-from yolo_encode.model.grid import Grid, Level
-from yolo_encode.model.views import Size
+from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.support.arrays import Array, namespace
 
 
@@ -38,7 +38,7 @@ class GridEncoder(Grid, ABC):
 
     @classmethod
     @abstractmethod
-    def of(cls, encoding: Encoding, size: Size, classes: int) -> GridEncoder: ...
+    def of(cls, encoding: EncodeOptions, size: Size, classes: int) -> GridEncoder: ...
 
     # Shapes and channel order.
 

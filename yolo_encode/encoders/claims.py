@@ -7,9 +7,9 @@ with repeated indices would not be deterministic on CUDA.
 
 from functools import cached_property
 
+from yolo_encode.core.geometry import Boxes, shape_iou
+from yolo_encode.core.grid import Grid
 from yolo_encode.encoders.tables import tables
-from yolo_encode.model.geometry import Boxes, shape_iou
-from yolo_encode.model.grid import Grid
 from yolo_encode.support.arrays import Array, device_of, namespace
 from yolo_encode.support.errors import UsageError
 

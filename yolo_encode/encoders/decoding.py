@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from yolo_encode.core.geometry import Boxes
+from yolo_encode.core.grid import Grid
 from yolo_encode.encoders.base import GridEncoder
 from yolo_encode.encoders.rows import IGNORED, Rows
 from yolo_encode.encoders.tables import tables
-from yolo_encode.model.geometry import Boxes
-from yolo_encode.model.grid import Grid
 from yolo_encode.support.arrays import Array, namespace
 from yolo_encode.support.errors import UsageError
 

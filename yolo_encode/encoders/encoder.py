@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from yolo_encode.core.fates import Fate
+from yolo_encode.core.geometry import Boxes
+from yolo_encode.core.views import Size, parse_sizes
 from yolo_encode.encoders.anchor import AnchorEncoder
 from yolo_encode.encoders.base import GridEncoder
 from yolo_encode.encoders.claims import IGNORE, Claims
+from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.encoders.rows import IGNORED, Rows
-from yolo_encode.encoders.settings import Encoding
 from yolo_encode.encoders.v1 import V1Encoder
-from yolo_encode.formats.values import look_normalised
-from yolo_encode.model.fates import Fate
-from yolo_encode.model.geometry import Boxes
-from yolo_encode.model.views import Size, parse_sizes
+from yolo_encode.formats.parsed import look_normalised
 from yolo_encode.support.arrays import Array, device_of, groups, namespace, on_device, to_numpy
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.options import documents, resolve
@@ -30,8 +30,10 @@ ENCODERS: dict[str, type[GridEncoder]] = {"anchor": AnchorEncoder, "v1": V1Encod
 class Encoder:
     """Encodes batches of boxes as a store would. A store's own is `cache.encoder`."""
 
-    @documents(Encoding)
-    def __init__(self, classes: int, settings: Encoding | None = None, /, **options: Any) -> None:
+    @documents(EncodeOptions)
+    def __init__(
+        self, classes: int, settings: EncodeOptions | None = None, /, **options: Any
+    ) -> None:
         """Choose an encoder and its rules.
 
         Args:
@@ -42,7 +44,7 @@ class Encoder:
         if not isinstance(classes, Integral) or classes < 1:
             raise UsageError(f"Give the number of classes, at least 1, not {quote(classes)}.")
         self.classes: int = int(classes)
-        self.settings: Encoding = resolve(Encoding, options, like=settings)
+        self.settings: EncodeOptions = resolve(EncodeOptions, options, like=settings)
         if self.settings.anchors == "auto":
             raise UsageError("anchors='auto' needs a dataset: build a store and use cache.encoder.")
         self._grids: dict[Any, GridEncoder] = {}
@@ -88,7 +90,7 @@ class Encoder:
         return rows if device is None else rows.to(device)
 
 
-def check_sizes(encoding: Encoding) -> None:
+def check_sizes(encoding: EncodeOptions) -> None:
     """Refuse a size that the strides do not divide, or that has too many slots."""
     for size in encoding.sizes:
         ENCODERS[encoding.encoder].of(encoding, size, classes=1)

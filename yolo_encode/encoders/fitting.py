@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_encode.model.anchors import Anchors, deal
-from yolo_encode.model.annotations import BoxColumns
-from yolo_encode.model.geometry import shape_iou, shapes_alike, to_input
-from yolo_encode.model.views import Size, View
+from yolo_encode.core.anchors import Anchors, deal
+from yolo_encode.core.annotations import BoxColumns
+from yolo_encode.core.geometry import shape_iou, shapes_alike, to_input
+from yolo_encode.core.views import Size, View
 from yolo_encode.support.errors import InputError
 
 Shapes = NDArray[np.float32]

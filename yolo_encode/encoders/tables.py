@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from yolo_encode.model.grid import Grid
+from yolo_encode.core.grid import Grid
 from yolo_encode.support.arrays import Array, namespace, on_device
 
 Units = Literal["pixels", "cells", "fraction"]

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from yolo_encode.core.grid import Level
+from yolo_encode.core.views import Size
 from yolo_encode.encoders.base import Fit, GridEncoder
 from yolo_encode.encoders.claims import Claims
-from yolo_encode.encoders.settings import Encoding
-from yolo_encode.model.grid import Level
-from yolo_encode.model.views import Size
+from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.support.arrays import Array, namespace
 from yolo_encode.support.errors import UsageError
 
@@ -26,7 +26,7 @@ class V1Encoder(GridEncoder):
     copies_boxes = False
 
     @classmethod
-    def of(cls, encoding: Encoding, size: Size, classes: int) -> V1Encoder:
+    def of(cls, encoding: EncodeOptions, size: Size, classes: int) -> V1Encoder:
         assert encoding.stride
         return cls(*size, strides=(encoding.stride,), shapes=(((1.0, 1.0),),), classes=classes)
 

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from yolo_encode.formats.format import Format, Source
-from yolo_encode.formats.settings import Reading
+from yolo_encode.formats.options import ReadOptions
 from yolo_encode.images.finding import ImageFinder, search_for
 from yolo_encode.images.folders import given_folders
 from yolo_encode.support.errors import UsageError
+from yolo_encode.support.files import Paths, as_list
 from yolo_encode.support.options import resolve
-from yolo_encode.support.paths import Paths, as_list
-from yolo_encode.support.progress import Progress, no_progress
+from yolo_encode.support.parallel import Progress, no_progress
 
 if TYPE_CHECKING:
-    from yolo_encode.model.annotations import Annotations
+    from yolo_encode.core.annotations import Annotations
 
 # The options that still matter after reading, and so pass from a reader to a build.
 _LASTING = ("exif", "keep_difficult", "keep_crowd")
@@ -27,7 +27,7 @@ def open_sources(
     source_format: Format,
     given: Paths,
     splits: Paths | None,
-    reading: Reading,
+    reading: ReadOptions,
     images: Paths | None = None,
 ) -> Sequence[Source]:
     paths = [Path(path) for path in as_list(given)]
@@ -41,12 +41,12 @@ def open_sources(
 
 def read(
     sources: Sequence[Source],
-    reading: Reading,
+    reading: ReadOptions,
     finder: ImageFinder,
     progress: Progress = no_progress,
-    like: Reading | None = None,
+    like: ReadOptions | None = None,
 ) -> Annotations:
-    from yolo_encode.formats.cleaning.joining import clean  # an up-to-date run is spared NumPy
+    from yolo_encode.formats.cleaning.clean import clean  # an up-to-date run is spared NumPy
 
     parsed = [source.parse(reading, progress) for source in sources]
     return clean(parsed, [str(source.path) for source in sources], reading, finder, like)
@@ -56,7 +56,7 @@ def read_paths(
     source_format: Format, paths: Paths, images: Paths | None, options: Mapping[str, Any]
 ) -> Annotations:
     """The work of each format's public `read_` function."""
-    reading = resolve(Reading, options, source_format=source_format.name)
+    reading = resolve(ReadOptions, options, source_format=source_format.name)
     sources = open_sources(source_format, paths, options.get("split"), reading, images)
     given = _image_folders(images, len(sources))
     pairs = zip(sources, given, strict=True)

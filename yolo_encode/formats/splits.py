@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from yolo_encode.support.errors import InputError
-from yolo_encode.support.text import clean_name, some
+from yolo_encode.support.text import clean_name, join_truncated
 
 Note = tuple[str, str, str]  # an entry of `Parsed.notes`
 
@@ -92,9 +92,9 @@ def taken_together(source: Path, names: Iterable[str]) -> list[Note]:
     tests = [name for name in splits if role(name) == "test"]
     if 0 < len(tests) < len(splits):
         raise InputError(
-            f"{source} has the splits {some(splits)}, and test images must not slip into "
+            f"{source} has the splits {join_truncated(splits)}, and test images must not slip into "
             "training. Choose with --split NAME, or take everything with --split all."
         )
     if len(splits) < 2:
         return []
-    return [("splits", "", f"it has the splits {some(splits)}: choose with --split NAME")]
+    return [("splits", "", f"it has the splits {join_truncated(splits)}: choose with --split NAME")]

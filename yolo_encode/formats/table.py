@@ -8,15 +8,17 @@ from yolo_encode.formats.memory import memory_format
 from yolo_encode.formats.voc import VOC
 from yolo_encode.formats.yolo import YOLO
 from yolo_encode.support.errors import UsageError
-from yolo_encode.support.paths import Paths, StrPath
-from yolo_encode.support.text import quote, some
+from yolo_encode.support.files import Paths, StrPath
+from yolo_encode.support.text import join_truncated, quote
 
 FORMATS = {own.name: own for own in (VOC, COCO, YOLO)}
 
 
 def format_named(name: str) -> Format:
     if not isinstance(name, str) or name not in FORMATS:
-        raise UsageError(f"The format is one of {some(list(FORMATS))}, not {quote(name)}.")
+        raise UsageError(
+            f"The format is one of {join_truncated(list(FORMATS))}, not {quote(name)}."
+        )
     return FORMATS[name]
 
 
@@ -25,7 +27,7 @@ def request(
 ) -> tuple[Format, Paths, StrPath, dict[str, Any]]:
     """The format, sources, store and options, from either way of calling `build`."""
     if not isinstance(first, str):
-        from yolo_encode.model.annotations import Annotations
+        from yolo_encode.core.annotations import Annotations
 
         if isinstance(first, Annotations):
             if (second is None) == (store is None):

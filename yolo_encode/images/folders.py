@@ -8,7 +8,7 @@ from pathlib import Path
 
 from yolo_encode.images.names import split_suffix
 from yolo_encode.support.errors import UsageError
-from yolo_encode.support.paths import Paths, as_list
+from yolo_encode.support.files import Paths, as_list
 
 _IMAGE_FOLDERS = ("JPEGImages", "images", "img", "imgs", "data")
 _LABEL_FOLDERS = ("annotations", "annotation", "labels", "xml", "xmls")

@@ -11,9 +11,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-from yolo_encode.model.views import Size
-from yolo_encode.support.parallel import in_processes
-from yolo_encode.support.progress import Progress, no_progress
+from yolo_encode.core.views import Size
+from yolo_encode.support.parallel import Progress, in_processes, no_progress
 from yolo_encode.support.text import printable
 
 if TYPE_CHECKING:
@@ -96,7 +95,7 @@ def header_of(file: BinaryIO) -> Header:
         if start not in TIFF_STARTS:
             raise
         # Pillow knows no TIFF of float colours, or of 64 bits.
-        from yolo_encode.images.pixels import deep_values
+        from yolo_encode.images.decoding import deep_values
 
         file.seek(0)
         height, width = deep_values(file.read()).shape[:2]

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
+from yolo_encode.core.lookups import Lookup
 from yolo_encode.images.finding import Entries, ImageFinder
 from yolo_encode.images.headers import read_headers
-from yolo_encode.model.lookups import Lookup
-from yolo_encode.support.digests import stream_digest
-from yolo_encode.support.parallel import in_threads
-from yolo_encode.support.progress import Progress, no_progress
+from yolo_encode.support.files import stream_digest
+from yolo_encode.support.parallel import Progress, in_threads, no_progress
 
 _FILES_A_TASK = 64
 

@@ -6,9 +6,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from yolo_encode.images.pixels import Pixels
-from yolo_encode.model.geometry import Window, window
-from yolo_encode.model.views import Size, View
+from yolo_encode.core.geometry import Window, window
+from yolo_encode.core.views import Size, View
+from yolo_encode.images.decoding import Pixels
 
 PADDING = 114
 """The grey around a letterboxed picture, in each channel."""

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from yolo_encode.core.annotations import Kind
 from yolo_encode.encoders.encoder import encode
 from yolo_encode.encoders.rows import Rows
 from yolo_encode.inspection.panel import Painter, Panel
-from yolo_encode.model.annotations import Kind
-from yolo_encode.support.paths import Paths
-from yolo_encode.training.augmentation.settings import Augment
+from yolo_encode.support.files import Paths
+from yolo_encode.training.augmentation.params import Augment
 from yolo_encode.training.loader import Loader
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from yolo_encode.model.fates import is_lost
+from yolo_encode.core.fates import is_lost
 from yolo_encode.store.cache import Cache
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.text import quote

@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 from PIL.ImageFont import FreeTypeFont
 
+from yolo_encode.core.views import Size, View
 from yolo_encode.inspection.panel import Mark, Rectangle, outline, write_labels
-from yolo_encode.model.views import Size, View
-from yolo_encode.store.pictures import Pictures
+from yolo_encode.store.images import Pictures
 from yolo_encode.support.errors import InputError
 
 _LARGEST_SIDE = 2048

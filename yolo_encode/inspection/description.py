@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo_encode.model.summary import Finding
+from yolo_encode.core.summary import Finding
 from yolo_encode.store.contents import Contents
-from yolo_encode.store.key import plain
-from yolo_encode.store.locations.location import Location
-from yolo_encode.store.manifest import Manifest
+from yolo_encode.store.locations.folder import Location
+from yolo_encode.store.manifest import Manifest, plain
 from yolo_encode.store.reading import open_store
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from yolo_encode.core.annotations import BoxColumns, Kind
 from yolo_encode.inspection.overlaps import Overlaps, Places, blocks, overlapping
-from yolo_encode.model.annotations import BoxColumns, Kind
 from yolo_encode.support.arrays import groups
 from yolo_encode.support.parallel import in_threads
 

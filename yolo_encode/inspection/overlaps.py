@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_encode.model.geometry import overlap
+from yolo_encode.core.geometry import overlap
 from yolo_encode.support.arrays import ranges
 
 Places = NDArray[np.int64]

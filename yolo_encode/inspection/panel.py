@@ -9,16 +9,16 @@ import numpy as np
 from PIL import Image, ImageDraw
 from PIL.ImageFont import FreeTypeFont
 
+from yolo_encode.core.annotations import Kind
+from yolo_encode.core.fates import Fate, is_lost
+from yolo_encode.core.geometry import Boxes, corners, to_input
+from yolo_encode.core.views import View
 from yolo_encode.encoders.decoding import distinct, row_boxes
 from yolo_encode.encoders.rows import IGNORED, Rows
 from yolo_encode.encoders.tables import tables
-from yolo_encode.images.pixels import Pixels
-from yolo_encode.model.annotations import Kind
-from yolo_encode.model.fates import Fate, is_lost
-from yolo_encode.model.geometry import Boxes, corners, to_input
-from yolo_encode.model.views import View
+from yolo_encode.images.decoding import Pixels
 from yolo_encode.store.cache import Cache
-from yolo_encode.store.pictures import Pictures
+from yolo_encode.store.images import Pictures
 from yolo_encode.support.arrays import Array
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.text import printable

@@ -7,7 +7,7 @@ from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from yolo_encode.model.anchors import Anchors
+from yolo_encode.core.anchors import Anchors
 
 _BINS = 56
 _BLUES = LinearSegmentedColormap.from_list("", ["#bcd6ee", "#4a8fcb", "#123c6b"])

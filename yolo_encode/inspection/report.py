@@ -3,6 +3,9 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from yolo_encode.core.fates import LOST, Fate
+from yolo_encode.core.summary import FINDING_TITLES, ViewCounts, first_few
+from yolo_encode.core.views import View
 from yolo_encode.encoders.fitting import measure
 from yolo_encode.inspection import choosing, sheet
 from yolo_encode.inspection.page import Node, document, figure, folded, picture, share, table, tag
@@ -15,11 +18,8 @@ from yolo_encode.inspection.statistics import (
     compare_settings,
     view_statistics,
 )
-from yolo_encode.model.fates import LOST, Fate
-from yolo_encode.model.summary import FINDING_TITLES, ViewCounts, first_few
-from yolo_encode.model.views import View
 from yolo_encode.store.cache import Cache
-from yolo_encode.support.paths import Paths
+from yolo_encode.support.files import Paths
 from yolo_encode.support.text import count
 
 _CLASSES_SHOWN, _FINDINGS_SHOWN, _PICTURES = 20, 200, 6

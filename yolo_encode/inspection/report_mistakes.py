@@ -10,8 +10,8 @@ from yolo_encode.inspection.page import Node, figure, folded, table, tag
 from yolo_encode.inspection.panel import Mark
 from yolo_encode.inspection.sheet import load_font
 from yolo_encode.store.cache import Cache
-from yolo_encode.support.paths import Paths
-from yolo_encode.support.text import count, printable, some
+from yolo_encode.support.files import Paths
+from yolo_encode.support.text import count, join_truncated, printable
 
 _ROWS, _PICTURES, _SIDE = 200, 4, 300
 _MOST_SUGGESTIONS = 20  # each compares a name with every other
@@ -82,7 +82,7 @@ class Mistakes:
             )
         if empty := [classes[label] for label in np.flatnonzero(totals == 0)]:
             yield tag("h3", f"Classes with no boxes: {len(empty):,}")
-            yield tag("p.name", some(empty, _ROWS))
+            yield tag("p.name", join_truncated(empty, _ROWS))
 
     def _image(self, box: int) -> int:
         return int(self._boxes.offsets.searchsorted(box, "right")) - 1

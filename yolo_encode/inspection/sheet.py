@@ -11,8 +11,8 @@ from yolo_encode.inspection import panel
 from yolo_encode.inspection.panel import INK, Mark, Painter, Panel
 from yolo_encode.store.cache import Cache
 from yolo_encode.support.errors import UsageError
-from yolo_encode.support.paths import Paths
-from yolo_encode.support.text import some
+from yolo_encode.support.files import Paths
+from yolo_encode.support.text import join_truncated
 
 MOST_PANELS = 100
 _GAP, _CAPTION, _HEADER, _LEAST_WIDTH = 12, 24, 62, 640
@@ -40,7 +40,9 @@ def painter(
     own = cache.view(view)
     strides = cache.encoder.grid(own.size).strides
     if stride is not None and stride not in strides:
-        raise UsageError(f"--stride {stride}: the store has {some([*map(str, strides)])}.")
+        raise UsageError(
+            f"--stride {stride}: the store has {join_truncated([*map(str, strides)])}."
+        )
     # The fewer the panels, the larger each, so that small boxes can be told apart.
     side = 1024 if panels == 1 else 704 if panels <= 4 else 544 if panels <= 16 else 416
     scale = side / max(own.size)

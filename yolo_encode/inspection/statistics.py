@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_encode.core.fates import Fate, count_fates
+from yolo_encode.core.geometry import shape_iou, to_input
+from yolo_encode.core.summary import ViewCounts
+from yolo_encode.core.views import View
 from yolo_encode.encoders.encoder import Encoder
 from yolo_encode.encoders.rows import IGNORED
-from yolo_encode.model.fates import Fate, count_fates
-from yolo_encode.model.geometry import shape_iou, to_input
-from yolo_encode.model.summary import ViewCounts
-from yolo_encode.model.views import View
 from yolo_encode.pipeline.batching import Job
 from yolo_encode.pipeline.devices import Device
 from yolo_encode.store.cache import Cache

@@ -5,23 +5,20 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from yolo_encode.core.views import View
 from yolo_encode.images.decoding import Picture
 from yolo_encode.images.headers import UPRIGHT
-from yolo_encode.model.views import View
 from yolo_encode.pipeline.batching import Job
 from yolo_encode.pipeline.devices import Device
 from yolo_encode.store.contents import Contents, with_contents
-from yolo_encode.store.damage import Damaged
-from yolo_encode.store.key import ENCODER_VERSION, SAME_ROWS_SINCE
-from yolo_encode.store.locations.location import Location
-from yolo_encode.store.pictures import Pictures
+from yolo_encode.store.images import Pictures
+from yolo_encode.store.locations.folder import Location
+from yolo_encode.store.manifest import ENCODER_VERSION, SAME_ROWS_SINCE
 from yolo_encode.store.reading import Store
 from yolo_encode.support.arrays import Array
-from yolo_encode.support.digests import stream_digest
-from yolo_encode.support.errors import InputError
-from yolo_encode.support.parallel import in_threads
-from yolo_encode.support.paths import Paths
-from yolo_encode.support.progress import Progress, no_progress
+from yolo_encode.support.errors import Damaged, InputError
+from yolo_encode.support.files import Paths, stream_digest
+from yolo_encode.support.parallel import Progress, in_threads, no_progress
 
 
 @dataclass

@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_encode.core.annotations import BoxColumns
+from yolo_encode.core.fates import Fate
+from yolo_encode.core.geometry import to_input
+from yolo_encode.core.views import View
 from yolo_encode.encoders.encoder import Encoder, encode
 from yolo_encode.encoders.rows import Rows
-from yolo_encode.model.annotations import BoxColumns
-from yolo_encode.model.fates import Fate
-from yolo_encode.model.geometry import to_input
-from yolo_encode.model.views import View
 from yolo_encode.pipeline.devices import Device
 from yolo_encode.store.chunks import BLOCK_BYTES, Chunks, dense_chunks
-from yolo_encode.store.settings import Settings
-from yolo_encode.support.arrays import fetched, groups, on_device
+from yolo_encode.store.options import Settings
+from yolo_encode.support.arrays import groups, on_device, to_host
 from yolo_encode.support.parallel import in_threads
 
 # (Box, anchor) pairs in a batch: a CPU is fastest within its caches, and a GPU with few launches.
@@ -91,6 +91,6 @@ class Job:
         boxes = to_input(xyxy, label, image, sizes, view, self.resize)
         rows, outcome = encode(self.encoder.grid(view.size), boxes, stop - start)
         fate = np.full(own.stop - own.start, Fate.LEFT_OUT, np.uint8)
-        fate[kept] = fetched(outcome)
-        on_host = Rows(rows.grid, fetched(rows.table), fetched(rows.offsets))
+        fate[kept] = to_host(outcome)
+        on_host = Rows(rows.grid, to_host(rows.table), to_host(rows.offsets))
         return Encoded(on_host, fate, dense_chunks(rows) if self.dense else None)

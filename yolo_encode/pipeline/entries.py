@@ -1,25 +1,25 @@
 """Reading a request's annotations, and leaving out the entries that later stages find bad."""
 
-from yolo_encode.formats.cleaning.refusals import refusal
+from yolo_encode.core.annotations import Annotations
+from yolo_encode.core.summary import Finding
+from yolo_encode.formats.cleaning.clean import refusal
 from yolo_encode.formats.format import Source
+from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.parsed import Parsed
 from yolo_encode.formats.reading import read
-from yolo_encode.formats.settings import Reading
 from yolo_encode.images.finding import Entries, ImageFinder
-from yolo_encode.model.annotations import Annotations
-from yolo_encode.model.summary import Finding
 from yolo_encode.pipeline.request import Request
-from yolo_encode.store.key import digest
-from yolo_encode.support.progress import Progress
+from yolo_encode.store.manifest import digest
+from yolo_encode.support.parallel import Progress
 from yolo_encode.support.text import count, quote
 
 
 class _ParsedOnce:
-    def __init__(self, source: Source, reading: Reading, progress: Progress) -> None:
+    def __init__(self, source: Source, reading: ReadOptions, progress: Progress) -> None:
         self.path, self.digest, self.image_folder = source.path, source.digest, source.image_folder
         self.parsed = source.parse(reading, progress)
 
-    def parse(self, reading: Reading, progress: Progress) -> Parsed:
+    def parse(self, reading: ReadOptions, progress: Progress) -> Parsed:
         return self.parsed
 
 

@@ -3,17 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import fields
 
+from yolo_encode.core.lookups import Lookup
 from yolo_encode.images.finding import Entries, ImageFinder
 from yolo_encode.images.looking import look_again
-from yolo_encode.model.lookups import Lookup
 from yolo_encode.pipeline.request import Request
 from yolo_encode.store import schema
 from yolo_encode.store.contents import Contents, with_contents
-from yolo_encode.store.damage import Damaged, NoStore
-from yolo_encode.store.key import ENCODER_VERSION, plain, store_key
-from yolo_encode.store.manifest import Manifest
-from yolo_encode.store.records import from_lines, strings_in
-from yolo_encode.store.settings import Settings
+from yolo_encode.store.manifest import (
+    ENCODER_VERSION,
+    Manifest,
+    from_lines,
+    plain,
+    store_key,
+    strings_in,
+)
+from yolo_encode.store.options import Settings
+from yolo_encode.support.errors import Damaged, NoStore
 from yolo_encode.support.text import count, quote
 
 

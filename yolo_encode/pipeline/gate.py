@@ -2,7 +2,7 @@
 
 import re
 
-from yolo_encode.model.summary import Summary
+from yolo_encode.core.summary import Summary
 from yolo_encode.support.errors import InputError, UsageError
 from yolo_encode.support.text import count, quote
 

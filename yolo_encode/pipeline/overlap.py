@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import cache, partial
 from itertools import islice
 
+from yolo_encode.core.annotations import Annotations, BoxColumns
 from yolo_encode.images.finding import Entries, ImageFinder
 from yolo_encode.images.names import rough_names, rough_stems
-from yolo_encode.model.annotations import Annotations, BoxColumns
 from yolo_encode.store.image_files import ImageFiles
 from yolo_encode.store.reading import Store
 from yolo_encode.support.text import quote

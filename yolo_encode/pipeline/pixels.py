@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
+from yolo_encode.core.lookups import Lookup
+from yolo_encode.core.summary import in_bytes
+from yolo_encode.core.views import Size
 from yolo_encode.images.headers import NotAnImage, contradiction, read_headers, unreadable
 from yolo_encode.images.looking import look_up_contents
-from yolo_encode.model.lookups import Lookup
-from yolo_encode.model.summary import in_bytes
-from yolo_encode.model.views import Size
 from yolo_encode.pipeline.entries import CleanEntries
 from yolo_encode.pipeline.request import Request
-from yolo_encode.store.key import ENCODER_VERSION, digest
+from yolo_encode.store.manifest import ENCODER_VERSION, digest
+from yolo_encode.store.options import Settings
 from yolo_encode.store.pixel_writing import Chunk, EarlierPixels, write_shards
-from yolo_encode.store.settings import Settings
 from yolo_encode.store.writing import Writer
 from yolo_encode.support.errors import InputError, StoreError
 from yolo_encode.support.parallel import in_threads

@@ -9,24 +9,22 @@ from yolo_encode.formats.format import Format, Source
 from yolo_encode.formats.reading import open_sources
 from yolo_encode.images.finding import Search, search_for
 from yolo_encode.images.folders import given_folders, has_images
-from yolo_encode.pipeline.settings import Running
+from yolo_encode.pipeline.options import RunOptions
 from yolo_encode.store.contents import Contents, read_contents
-from yolo_encode.store.damage import Damaged, NoStore
-from yolo_encode.store.key import digest
 from yolo_encode.store.locations import locate
-from yolo_encode.store.locations.folder import Folder
-from yolo_encode.store.locations.location import Location
-from yolo_encode.store.manifest import Origin
-from yolo_encode.store.settings import Settings
+from yolo_encode.store.locations.folder import Folder, Location
+from yolo_encode.store.manifest import Origin, digest
+from yolo_encode.store.options import Settings
+from yolo_encode.support.errors import Damaged, NoStore
+from yolo_encode.support.files import Paths, as_list
 from yolo_encode.support.options import declared, resolve
-from yolo_encode.support.paths import Paths, as_list
-from yolo_encode.support.progress import Progress
+from yolo_encode.support.parallel import Progress
 
 
 @dataclass(frozen=True)
 class Request:
     output: Location
-    run: Running
+    run: RunOptions
     settings: Settings
     like: Contents | None
     sources: Sequence[Source]
@@ -63,8 +61,8 @@ class Request:
 def open_request(
     form: Format, paths: Paths, output: Location, options: dict[str, Any], progress: Progress
 ) -> Request:
-    of_the_run = {name: options[name] for name in declared(Running) if name in options}
-    run = resolve(Running, of_the_run)
+    of_the_run = {name: options[name] for name in declared(RunOptions) if name in options}
+    run = resolve(RunOptions, of_the_run)
     like = None if run.like is None else read_contents(locate(run.like))
     rest = {name: value for name, value in options.items() if name not in of_the_run}
     settings = resolve(

@@ -4,18 +4,17 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from yolo_encode.model.anchors import DEFAULT_ANCHORS, parse_anchors
-from yolo_encode.model.annotations import Annotations
-from yolo_encode.model.summary import Summary, first_few
+from yolo_encode.core.anchors import DEFAULT_ANCHORS, parse_anchors
+from yolo_encode.core.annotations import Annotations
+from yolo_encode.core.summary import Summary, first_few
 from yolo_encode.pipeline.devices import Device
 from yolo_encode.pipeline.entries import CleanEntries
 from yolo_encode.pipeline.gate import check_dropped
 from yolo_encode.pipeline.request import Request
 from yolo_encode.pipeline.targets import expected_pairs, write_targets
-from yolo_encode.store.key import ENCODER_VERSION, store_key
-from yolo_encode.store.manifest import Manifest
+from yolo_encode.store.manifest import ENCODER_VERSION, Manifest, store_key
+from yolo_encode.store.options import Settings
 from yolo_encode.store.publishing import staged
-from yolo_encode.store.settings import Settings
 from yolo_encode.store.writing import Writer
 
 

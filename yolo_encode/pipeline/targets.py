@@ -9,22 +9,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_encode.core.annotations import Annotations
+from yolo_encode.core.fates import count_fates
+from yolo_encode.core.summary import ViewCounts
+from yolo_encode.core.views import View
 from yolo_encode.encoders.encoder import ENCODERS
-from yolo_encode.model.annotations import Annotations
-from yolo_encode.model.fates import count_fates
-from yolo_encode.model.summary import ViewCounts
-from yolo_encode.model.views import View
 from yolo_encode.pipeline.batching import Job, Span
 from yolo_encode.pipeline.devices import Device, Outcome
 from yolo_encode.store import schema
-from yolo_encode.store.settings import Settings
-from yolo_encode.store.targets import Shards, SharedTable
-from yolo_encode.store.writing import Writer, Written
+from yolo_encode.store.options import Settings
+from yolo_encode.store.writing import Shards, SharedTable, Writer, Written
 from yolo_encode.support import limits
-from yolo_encode.support.cores import cores
 from yolo_encode.support.errors import InputError
-from yolo_encode.support.parallel import in_processes, in_threads
-from yolo_encode.support.progress import Progress
+from yolo_encode.support.parallel import Progress, cores, in_processes, in_threads
 from yolo_encode.support.text import count
 
 _GPU_THREADS = 4  # they spend their time writing; each holds a batch on the GPU

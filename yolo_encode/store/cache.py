@@ -10,25 +10,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from yolo_encode.core.anchors import Anchors
+from yolo_encode.core.annotations import BoxColumns
+from yolo_encode.core.geometry import InputBoxes, to_input
+from yolo_encode.core.summary import Finding, Summary
+from yolo_encode.core.views import View, twin_name
 from yolo_encode.encoders.encoder import Encoder
 from yolo_encode.encoders.layouts import Layout
 from yolo_encode.encoders.rows import ROW_WIDTH, Rows
-from yolo_encode.model.anchors import Anchors
-from yolo_encode.model.annotations import BoxColumns
-from yolo_encode.model.geometry import InputBoxes, to_input
-from yolo_encode.model.summary import Finding, Summary
-from yolo_encode.model.views import View, twin_name
 from yolo_encode.store.locations import locate
+from yolo_encode.store.options import Settings
 from yolo_encode.store.reading import Store, no_such_view, open_store
-from yolo_encode.store.settings import Settings
 from yolo_encode.support.arrays import Array
 from yolo_encode.support.errors import UsageError
-from yolo_encode.support.paths import Paths, StrPath, as_list
+from yolo_encode.support.files import Paths, StrPath, as_list
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from yolo_encode.store.pictures import Pictures
+    from yolo_encode.store.images import Pictures
     from yolo_encode.store.recipe import Recipe
 
 Indices = Sequence[int] | Array
@@ -52,12 +52,12 @@ def open(
     return Cache(open_store(locate(store, storage_options), as_list(views) or None))
 
 
-def opened(store: Cache | StrPath) -> Cache:
+def as_cache(store: Cache | StrPath) -> Cache:
     return store if isinstance(store, Cache) else open(store)
 
 
 class Cache:
-    """A store's targets. It keeps serving the version that it opened, and can go to workers."""
+    """A store's targets. It keeps serving the version that it as_cache, and can go to workers."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -119,7 +119,7 @@ class Cache:
 
     def pictures(self, images: Paths | None = None) -> Pictures:
         """The images, from the folders `images` or else from those that the store remembers."""
-        from yolo_encode.store.pictures import Pictures  # targets alone are spared Pillow
+        from yolo_encode.store.images import Pictures  # targets alone are spared Pillow
 
         return Pictures(self._store, images)
 

@@ -24,10 +24,10 @@ from yolo_encode.encoders.tables import tables
 from yolo_encode.support.arrays import (
     Array,
     device_of,
-    fetched,
     namespace,
     on_device,
     put_runs,
+    to_host,
     to_numpy,
 )
 
@@ -87,7 +87,7 @@ def _templates(grid: GridEncoder, device: Any) -> tuple[Array, Array]:
 def dense_chunks(rows: Rows) -> Chunks:
     """Every image's chunk at every stride, laid out on the rows' device."""
     words, starts = _frames(rows)
-    host, edges = fetched(words).view(np.uint32), to_numpy(starts) * 4
+    host, edges = to_host(words).view(np.uint32), to_numpy(starts) * 4
     data = host.view(np.uint8).data
     # Chained maps spend no Python code on a chunk, of which COCO has a third of a million.
     frames = map(data.__getitem__, map(slice, edges[:-1].tolist(), (edges[1:] - 4).tolist()))

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 from xxhash import xxh3_128_hexdigest
 
-from yolo_encode.store.damage import Damaged, NoStore
-from yolo_encode.store.locations.location import Entry, Location
+from yolo_encode.store.locations.folder import Entry, Location
 from yolo_encode.store.manifest import Manifest, parse_manifest
 from yolo_encode.store.schema import LISTING, LISTING_ATTRIBUTE, ROOT
-from yolo_encode.support.text import some
+from yolo_encode.support.errors import Damaged, NoStore
+from yolo_encode.support.text import join_truncated
 
 Result = TypeVar("Result")
 
@@ -50,7 +50,7 @@ class Contents:
 
     def check_sizes(self) -> None:
         if problems := self.wrong_sizes():
-            raise Damaged(self.location, some(list(problems.values()), 3))
+            raise Damaged(self.location, join_truncated(list(problems.values()), 3))
 
     def read(self, name: str) -> bytes:
         """A small file's checked bytes."""

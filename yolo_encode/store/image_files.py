@@ -11,8 +11,8 @@ from yolo_encode.images.pairing import Place, pair_up
 from yolo_encode.store.locations.folder import Folder
 from yolo_encode.store.reading import Store
 from yolo_encode.support.errors import InputError
-from yolo_encode.support.paths import Paths
-from yolo_encode.support.text import quote, some
+from yolo_encode.support.files import Paths
+from yolo_encode.support.text import join_truncated, quote
 
 _ADVICE = "Give its folder with --images, or in Python with images=."
 
@@ -54,7 +54,7 @@ class ImageFiles:
         source = self._store.array("images/source").item(index)
         way = self._finder.way(source, self._store.strings("images/xml_path")[index])
         folders = [way.folder] if way else [*map(str, self._finder.searches[source].folders)]
-        where = f" in {some(folders)}" if folders else ""
+        where = f" in {join_truncated(folders)}" if folders else ""
         advice = "The other images are there." if way else _ADVICE
         raise InputError(f"The image {self._called(index)} was not found{where}. {advice}")
 

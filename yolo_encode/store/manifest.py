@@ -2,20 +2,66 @@
 
 import json
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
+from xxhash import xxh3_128_hexdigest
 
+from yolo_encode.core.anchors import Anchors
+from yolo_encode.core.lookups import Lookup
+from yolo_encode.core.summary import Summary
 from yolo_encode.images.finding import Search
-from yolo_encode.model.anchors import Anchors
-from yolo_encode.model.summary import Summary
-from yolo_encode.store.damage import Damaged, NoStore
-from yolo_encode.store.key import digest, plain
-from yolo_encode.store.schema import ATTRIBUTE, FORMAT
-from yolo_encode.store.settings import Settings
-from yolo_encode.support.errors import StoreError
+from yolo_encode.store.options import Settings
+from yolo_encode.store.schema import ATTRIBUTE, FORMAT, LENGTH_BYTES
+from yolo_encode.support.errors import Damaged, NoStore, StoreError
+from yolo_encode.support.options import in_use
+
+ENCODER_VERSION = 2
+"""Raise this whenever the same inputs would give another store, so that old ones are rebuilt."""
+SAME_ROWS_SINCE = 1
+"""Stores from this version on get from their boxes the rows that the encoders give today."""
+
+
+def plain(value: object) -> Any:
+    return msgspec.to_builtins(value, str_keys=True)
+
+
+def digest(value: object) -> str:
+    text = json.dumps(plain(value), sort_keys=True, separators=(",", ":"))
+    return xxh3_128_hexdigest(text.encode())
+
+
+def store_key(
+    settings: Settings, source_digests: list[str], lookups: list[Lookup], left_out: str
+) -> str:
+    # Options that are not in use are left out, so that adding one makes no store stale.
+    used = {name: value for name, value in vars(settings).items() if in_use(value)}
+    return digest([FORMAT, ENCODER_VERSION, used, source_digests, lookups, left_out])
+
+
+Record = TypeVar("Record")
+
+
+def to_lines(records: Iterable[object]) -> list[str]:
+    # Python's JSON can also escape a file name that is not Unicode.
+    return [json.dumps(msgspec.to_builtins(record)) for record in records]
+
+
+def from_lines(lines: Iterable[str], kind: type[Record]) -> list[Record]:
+    return msgspec.convert(json.loads(f"[{','.join(lines)}]"), list[kind])  # type: ignore[valid-type]
+
+
+def strings_in(chunk: bytes) -> list[str]:
+    """A whole column of strings, without the NumPy that mapping it would import."""
+    strings, at = [], LENGTH_BYTES
+    while at < len(chunk):
+        start = at + LENGTH_BYTES
+        at = start + int.from_bytes(chunk[at:start], "little")
+        strings.append(chunk[start:at].decode())
+    return strings
 
 
 class Origin(msgspec.Struct):

@@ -14,8 +14,8 @@ from xxhash import xxh3_128_hexdigest
 
 from yolo_encode.store import schema
 from yolo_encode.store.contents import Contents
-from yolo_encode.store.damage import Damaged
-from yolo_encode.store.locations.location import Entry
+from yolo_encode.store.locations.folder import Entry
+from yolo_encode.support.errors import Damaged
 
 Stamp = tuple[int, ...]
 

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_encode.model.views import View
+from yolo_encode.core.views import View
 from yolo_encode.store import metadata, schema
 from yolo_encode.store.chunks import shard_index
-from yolo_encode.store.damage import Damaged, NoStore
-from yolo_encode.store.locations.location import Location
+from yolo_encode.store.locations.folder import Location
 from yolo_encode.store.pixels import StoredPixels
 from yolo_encode.store.reading import open_store
 from yolo_encode.store.writing import Writer
+from yolo_encode.support.errors import Damaged, NoStore
 
 
 class Chunk(NamedTuple):

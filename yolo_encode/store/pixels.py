@@ -8,9 +8,9 @@ from xxhash import xxh3_128_digest
 
 from yolo_encode.store import metadata, schema
 from yolo_encode.store.contents import Contents
-from yolo_encode.store.damage import Damaged
 from yolo_encode.store.locations.folder import Folder
 from yolo_encode.store.mapped import Mapped, MappedFile, Stamp
+from yolo_encode.support.errors import Damaged
 
 
 class StoredPixels:

@@ -9,18 +9,17 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from yolo_encode.model.annotations import BoxColumns
-from yolo_encode.model.summary import Finding
-from yolo_encode.model.views import twin_name
+from yolo_encode.core.annotations import BoxColumns
+from yolo_encode.core.summary import Finding
+from yolo_encode.core.views import twin_name
 from yolo_encode.store import schema
 from yolo_encode.store.contents import Contents, with_contents
-from yolo_encode.store.locations.folder import Folder
-from yolo_encode.store.locations.location import Location
+from yolo_encode.store.locations.folder import Folder, Location
+from yolo_encode.store.manifest import from_lines
 from yolo_encode.store.mapped import Mapped, Stamp, Strings
 from yolo_encode.store.pixels import StoredPixels
-from yolo_encode.store.records import from_lines
 from yolo_encode.support.errors import StoreError, UsageError
-from yolo_encode.support.text import quote, some
+from yolo_encode.support.text import join_truncated, quote
 
 
 def open_store(location: Location, views: Sequence[str] | None = None) -> Store:
@@ -95,4 +94,4 @@ def _reopen(contents: Contents, views: list[str], checked: dict[str, Stamp | Non
 
 def no_such_view(name: str, views: list[str]) -> UsageError:
     advice = " Build it with --flip." if twin_name(name, flip=False) in views else ""
-    return UsageError(f"The store has no view {quote(name)}, only {some(views)}.{advice}")
+    return UsageError(f"The store has no view {quote(name)}, only {join_truncated(views)}.{advice}")

@@ -12,21 +12,21 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
+from yolo_encode.core.anchors import Anchors
+from yolo_encode.core.views import Size, View
 from yolo_encode.encoders.base import GridEncoder
 from yolo_encode.encoders.decoding import shapes
 from yolo_encode.encoders.encoder import Encoder, check_sizes
-from yolo_encode.encoders.predictions import (
+from yolo_encode.encoders.options import EncodeOptions
+from yolo_encode.encoders.postprocess import (
+    MAX_DETECTIONS,
     MIN_SCORE,
-    MOST,
     NMS_IOU,
     Detections,
     Predictions,
     find_boxes,
 )
-from yolo_encode.encoders.settings import Encoding
-from yolo_encode.model.anchors import Anchors
-from yolo_encode.model.views import Size, View
-from yolo_encode.store.settings import Settings
+from yolo_encode.store.options import Settings
 from yolo_encode.support.arrays import Array, to_numpy, to_torch
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.options import declared, resolve
@@ -47,7 +47,7 @@ class _Saved(msgspec.Struct, forbid_unknown_fields=True):
     classes: list[str]
     resize: str
     exif: str
-    settings: Encoding
+    settings: EncodeOptions
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,12 @@ class Recipe:
     classes: list[str]
     resize: str
     exif: str
-    settings: Encoding
+    settings: EncodeOptions
 
     @classmethod
     def of(cls, classes: Sequence[str], settings: Settings) -> Recipe:
         """From a store's classes and its settings, with the anchors as they were used."""
-        encoding = resolve(Encoding, {}, like=settings)
+        encoding = resolve(EncodeOptions, {}, like=settings)
         return cls(list(classes), settings.resize, settings.exif, encoding)
 
     @property
@@ -100,7 +100,7 @@ class Recipe:
     def _checked(cls, saved: _Saved) -> Recipe:
         options, written = declared(Settings), vars(saved.settings)
         given = {options[name].keyword: value for name, value in written.items()}
-        encoding = resolve(Encoding, given | {"size": list(saved.settings.sizes or ())})
+        encoding = resolve(EncodeOptions, given | {"size": list(saved.settings.sizes or ())})
         # A default in the place of a missing setting would silently give other boxes.
         if missing := [
             name for name, value in vars(encoding).items() if value and not written[name]
@@ -158,7 +158,7 @@ class Recipe:
         *,
         min_score: float = MIN_SCORE,
         nms_iou: float = NMS_IOU,
-        most: int = MOST,
+        most: int = MAX_DETECTIONS,
     ) -> list[Detections]:
         """A model's output as each picture's best boxes, in that picture's own pixels.
 

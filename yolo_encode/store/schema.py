@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from yolo_encode.model.views import FLIP_SUFFIX
+from yolo_encode.core.views import FLIP_SUFFIX
 
 FORMAT = 2
 ATTRIBUTE = "yolo_encode"

@@ -22,7 +22,7 @@ def to_numpy(array: Array) -> NDArray[Any]:
     return np.asarray(array.detach().cpu() if hasattr(array, "detach") else array)
 
 
-def fetched(array: Array) -> NDArray[Any]:
+def to_host(array: Array) -> NDArray[Any]:
     """`to_numpy` for large results: from a GPU they come fastest into pinned memory."""
     if not getattr(array, "is_cuda", False):
         return to_numpy(array)

@@ -1,4 +1,4 @@
-"""The errors that callers can act on. Each message says what to do next."""
+"""The two ways in which a store can fail to open that a build knows how to mend."""
 
 from collections.abc import Sequence
 
@@ -24,3 +24,21 @@ class StoreError(Error):
 
 class DeviceError(Error):
     """The GPU that was asked for cannot be used."""
+
+
+class Damaged(StoreError):
+    """A store of ours in which something is missing, cut or altered."""
+
+    def __init__(self, store: object, what: str) -> None:
+        super().__init__(store, what)
+        self.what = what
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} is damaged: {self.what}. "
+            "Rebuild it by running its build command with --force, or copy it again."
+        )
+
+
+class NoStore(StoreError):
+    """There is no store of ours at a path."""

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 import msgspec
 
 from yolo_encode.support.errors import UsageError
-from yolo_encode.support.text import quote, some
+from yolo_encode.support.text import join_truncated, quote
 
 Group = TypeVar("Group")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -72,7 +72,7 @@ class Option:
         try:
             checked = msgspec.convert(_builtin(given), self.takes)
         except msgspec.ValidationError as error:
-            cause = f"It is one of {some(self.choices)}" if self.choices else error
+            cause = f"It is one of {join_truncated(self.choices)}" if self.choices else error
             raise UsageError(f"{self.keyword} cannot be {quote(given)}. {cause}.") from None
         return self.parse(given) if self.parse else checked
 
@@ -110,7 +110,7 @@ def resolve(
     given = {keyword: value for keyword, value in given.items() if value is not None}
     keywords = [own.keyword for own in options.values()]
     if unknown := sorted(given.keys() - keywords):
-        raise UsageError(f"There is no option {some(unknown)} here.")
+        raise UsageError(f"There is no option {join_truncated(unknown)} here.")
     settings = dict(fixed)
     for name, own in options.items():
         if own.only and not own.applies(settings):
@@ -143,7 +143,7 @@ def documents(*groups: type, **fixed: Any) -> Callable[[Function], Function]:
     """Add to a function's docstring the options that it takes as keywords."""
 
     def line(own: Option) -> str:
-        choices = f" One of {some(own.choices)}." if own.choices else ""
+        choices = f" One of {join_truncated(own.choices)}." if own.choices else ""
         return f"        {own.keyword}: {own.described}{choices}"
 
     def add(function: Function) -> Function:

@@ -45,7 +45,7 @@ def quote(value: object, most: int = 80) -> str:
     return text if len(text) <= most else f"{text[: most - 3]}..."
 
 
-def some(items: Sequence[str], most: int = 8) -> str:
+def join_truncated(items: Sequence[str], most: int = 8) -> str:
     rest = len(items) - most
     return ", ".join(map(printable, items[:most])) + (f" and {rest:,} more" if rest > 0 else "")
 

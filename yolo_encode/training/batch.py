@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor
 
+from yolo_encode.core.geometry import InputBoxes
 from yolo_encode.encoders.layouts import Layout
 from yolo_encode.encoders.rows import Rows
-from yolo_encode.model.geometry import InputBoxes
 from yolo_encode.support.errors import UsageError
 
 

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 from torch.utils import data
 
+from yolo_encode.core.geometry import InputBoxes
 from yolo_encode.encoders.decoding import distinct, row_boxes
 from yolo_encode.encoders.rows import Rows
-from yolo_encode.model.geometry import InputBoxes
-from yolo_encode.store.cache import Cache, opened
-from yolo_encode.store.pictures import Pictures
+from yolo_encode.store.cache import Cache, as_cache
+from yolo_encode.store.images import Pictures
 from yolo_encode.support.errors import UsageError
-from yolo_encode.support.paths import Paths, StrPath
+from yolo_encode.support.files import Paths, StrPath
 from yolo_encode.training.batch import Batch
 
 
@@ -88,7 +88,7 @@ class Dataset(data.Dataset[Sample]):
             images: The images' folder, or one for each source. By default those remembered.
             view: The name of the view that `dataset[i]` gives. By default the first.
         """
-        self.cache = opened(cache)
+        self.cache = as_cache(cache)
         self.view = self.cache.view(view).name
         self._pictures = checked_pictures(self.cache, images)
 

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from yolo_encode.core.geometry import corners
+from yolo_encode.core.views import View
 from yolo_encode.encoders.decoding import distinct, row_boxes, rows_of
-from yolo_encode.encoders.predictions import (
+from yolo_encode.encoders.postprocess import (
+    MAX_DETECTIONS,
     MIN_SCORE,
-    MOST,
     NMS_IOU,
     Detections,
     Found,
@@ -15,8 +17,6 @@ from yolo_encode.encoders.predictions import (
     find_boxes,
 )
 from yolo_encode.encoders.rows import Rows
-from yolo_encode.model.geometry import corners
-from yolo_encode.model.views import View
 from yolo_encode.store.cache import Cache, Indices, Views
 from yolo_encode.support.arrays import Array, to_numpy
 from yolo_encode.support.errors import UsageError
@@ -59,7 +59,7 @@ def decode_predictions(
     *,
     min_score: float = MIN_SCORE,
     nms_iou: float = NMS_IOU,
-    most: int = MOST,
+    most: int = MAX_DETECTIONS,
 ) -> list[Detections]:
     """A model's output for a store's images, as each image's best boxes.
 

@@ -2,24 +2,104 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Any
 
+import cv2
+import numpy as np
 import torch
+from torch import Tensor
 
-from yolo_encode.store.cache import Cache, Indices, opened
-from yolo_encode.support.cores import cores
+from yolo_encode.core.geometry import InputBoxes, window
+from yolo_encode.core.views import Size, View
+from yolo_encode.encoders.encoder import encode
+from yolo_encode.encoders.rows import Rows
+from yolo_encode.images.decoding import Pixels
+from yolo_encode.store.cache import Cache, Indices, as_cache
+from yolo_encode.store.images import Pictures
 from yolo_encode.support.errors import DeviceError, UsageError
-from yolo_encode.support.paths import Paths, StrPath
+from yolo_encode.support.files import Paths, StrPath
+from yolo_encode.support.parallel import cores
 from yolo_encode.support.text import quote
-from yolo_encode.training.augmentation.settings import Augment
-from yolo_encode.training.batch import Batch
+from yolo_encode.training.augmentation.boxes import moved_boxes
+from yolo_encode.training.augmentation.params import Augment, Plan, draw_plan
+from yolo_encode.training.augmentation.with_opencv import OpenCVPainter
+from yolo_encode.training.augmentation.with_torch import Tall, painted
+from yolo_encode.training.batch import Batch, Moved
 from yolo_encode.training.dataset import checked_pictures
-from yolo_encode.training.making import Maker
 from yolo_encode.training.prefetching import Threads
-from yolo_encode.training.sampler import BatchSampler, whole
-from yolo_encode.training.sending import sender_to
+from yolo_encode.training.sampler import BatchSampler, Step, check_int
+from yolo_encode.training.transfer import Sender, sender_to
+
+# Where torch takes over ten times as long as OpenCV to warp and colour an image.
+OPENCV_DEVICES = ("cpu",)
+
+Images = Callable[[], Tensor]
+"""What is left for the device to do, once the host's work on the pixels is done."""
+
+
+@dataclass(frozen=True)
+class Maker:
+    """Makes one pass's batches, in background threads."""
+
+    cache: Cache
+    pictures: Pictures
+    augment: Augment | None
+    threads: Threads
+    sender: Sender
+
+    def batch(self, step: Step) -> Callable[[], Batch]:
+        """The thread that uses the batch calls what this returns."""
+        cache, augment = self.cache, self.augment
+        indices, names = [key.number for key in step.keys], [key.view for key in step.keys]
+        views = [cache.view(name) for name in names]
+        size = views[0].size
+        if augment is None:
+            images = self._plain(indices, views)
+        else:
+            sources = cache.boxes.of_images(np.array(indices))
+            windows = window(sources.sizes, views[0], cache.settings.resize)
+            mirrored = np.array([view.flip for view in views])
+            plan = draw_plan(augment, np.random.default_rng(step.seed), size, windows, mirrored)
+            images = self._augmented(indices, plan)
+
+        if augment is None or not augment.moves_boxes:
+            rows, boxes = cache.rows(indices, names), cache.input_boxes(indices, names)
+        else:
+            boxes = moved_boxes(plan, sources, cache.settings.kept_kinds, augment.min_visible)
+            rows = encode(cache.encoder.grid(size), boxes.centred(), len(indices))[0]
+            indices, names = Moved(indices), Moved(names)
+
+        def on_device() -> Batch:
+            copied = self.sender.copied
+            own_rows = Rows(rows.grid, copied(rows.table), copied(rows.offsets))
+            return Batch(images(), own_rows, indices, names, InputBoxes(*map(copied, boxes)))
+
+        return self.sender.send(on_device)
+
+    def _plain(self, indices: list[int], views: list[View]) -> Images:
+        def image(place: int) -> Pixels:
+            return self.pictures.load(indices[place], views[place])
+
+        return self._stacked(image, len(indices), views[0].size)
+
+    def _augmented(self, indices: list[int], plan: Plan) -> Images:
+        view, count = View(*plan.size), len(indices)
+        pictures = self.threads.each(lambda i: self.pictures.unplaced(indices[i], view), count)
+        if self.sender.device.type in OPENCV_DEVICES:
+            return self._stacked(OpenCVPainter(plan, pictures).image, count, plan.size)
+        tall = Tall(pictures, self.sender.empty)
+        self.threads.each(tall.fill, count)
+        return lambda: painted(plan, tall, self.sender.copied)
+
+    def _stacked(self, image: Callable[[int], Pixels], count: int, size: Size) -> Images:
+        """`[B, 3, H, W]` from each place's `[H, W, 3]`."""
+        images = self.sender.empty(count, 3, size[1], size[0])
+        planes = images.numpy()
+        self.threads.each(lambda place: cv2.split(image(place), [*planes[place]]), count)
+        return lambda: self.sender.copied(images)
 
 
 class Loader:
@@ -64,7 +144,7 @@ class Loader:
             world_size: The number of processes. By default that of `torch.distributed`.
             threads: How many work on images. By default one for each core.
         """
-        self.cache, self.device, self.augment = opened(store), _device(device), augment
+        self.cache, self.device, self.augment = as_cache(store), _device(device), augment
         self.batch_sampler = BatchSampler(
             self.cache,
             batch_size,
@@ -76,7 +156,7 @@ class Loader:
             world_size=world_size,
         )
         self.batch_size = batch_size
-        self._threads = None if threads is None else whole("threads", threads, 1)
+        self._threads = None if threads is None else check_int("threads", threads, 1)
         self._pictures = checked_pictures(self.cache, images)
 
     @property

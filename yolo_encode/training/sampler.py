@@ -73,7 +73,10 @@ class BatchSampler(Sampler[list[Key]]):
         for name in cache.views:
             by_size.setdefault(cache.view(name).size, []).append(name)
         self._views = list(by_size.values())
-        self._batch_size, self._seed = whole("batch_size", batch_size, 1), whole("seed", seed, 0)
+        self._batch_size, self._seed = (
+            check_int("batch_size", batch_size, 1),
+            check_int("seed", seed, 0),
+        )
         self._shuffle, self._drop_last, self._epoch = shuffle, drop_last, 0
         self._rank, self._world_size = rank, world_size
         self._share()  # refuses now what cannot work
@@ -85,7 +88,7 @@ class BatchSampler(Sampler[list[Key]]):
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch, counted from 0. Later passes go on from there."""
-        self._epoch = whole("epoch", epoch, 0)
+        self._epoch = check_int("epoch", epoch, 0)
 
     def __len__(self) -> int:
         return math.ceil(self._share() / self._batch_size)
@@ -119,7 +122,7 @@ class BatchSampler(Sampler[list[Key]]):
             if world_size > 1 and not running:
                 raise UsageError("Give rank with world_size, or every process takes one share.")
             rank = distributed.get_rank() if running and world_size > 1 else 0
-        if whole("rank", rank, 0) >= whole("world_size", world_size, 1):
+        if check_int("rank", rank, 0) >= check_int("world_size", world_size, 1):
             raise UsageError(f"rank is from 0 to world_size - 1, not {rank} of {world_size}.")
         return rank, world_size
 
@@ -137,7 +140,7 @@ class BatchSampler(Sampler[list[Key]]):
         return batches * self._batch_size
 
 
-def whole(name: str, value: int, least: int) -> int:
+def check_int(name: str, value: int, least: int) -> int:
     if not isinstance(value, Integral) or value < least:
         raise UsageError(f"{name} is a whole number from {least}, not {quote(value)}.")
     return int(value)

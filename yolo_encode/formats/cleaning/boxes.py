@@ -8,14 +8,33 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_encode.core.annotations import Kind
+from yolo_encode.core.summary import Finding
 from yolo_encode.formats.cleaning.images import CleanImages
-from yolo_encode.formats.cleaning.repeats import repeats
-from yolo_encode.formats.parsed import Parsed
-from yolo_encode.formats.values import listed, refuse_normalised
-from yolo_encode.model.annotations import Kind
-from yolo_encode.model.summary import Finding
+from yolo_encode.formats.parsed import Parsed, listed, refuse_normalised
+from yolo_encode.support.arrays import hashed
 from yolo_encode.support.parallel import in_threads
 from yolo_encode.support.text import quote
+
+
+def repeats(
+    group: NDArray[np.int64], corners: NDArray[np.float64], among: NDArray[np.bool_]
+) -> dict[int, int]:
+    """For each box with the group and `[4, M]` corners of an earlier one, the place of that one."""
+    # Sorting one hash a box is quick, and leaves only a few suspects to compare in full.
+    hashes = hashed(group, *(corners + 0.0).view(np.uint64))  # the sum makes -0.0 into 0.0
+    ordered = np.sort(hashes[among])
+    shared = ordered[1:][ordered[1:] == ordered[:-1]]
+    if not len(shared):
+        return {}
+    first: dict[tuple[float, ...], int] = {}
+    found = {}
+    for box in np.flatnonzero(among & np.isin(hashes, shared)).tolist():
+        original = first.setdefault((group.item(box), *corners[:, box].tolist()), box)
+        if original != box:
+            found[box] = original
+    return found
+
 
 _BLOCK = 1 << 15  # boxes at a time, which keeps temporary arrays in the cache
 

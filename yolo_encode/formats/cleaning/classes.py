@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
+from yolo_encode.core.summary import Finding
+from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.parsed import Parsed
-from yolo_encode.formats.settings import Reading
-from yolo_encode.model.summary import Finding
 from yolo_encode.support import limits
 from yolo_encode.support.errors import InputError
-from yolo_encode.support.text import quote, some
+from yolo_encode.support.text import join_truncated, quote
 
 
-def renamed(source: Parsed, reading: Reading) -> Parsed:
+def renamed(source: Parsed, reading: ReadOptions) -> Parsed:
     """The source with its names as `--rename` wants them. Each name is looked up once."""
     new = dict(reading.rename)
     return replace(
@@ -23,14 +23,14 @@ def renamed(source: Parsed, reading: Reading) -> Parsed:
     )
 
 
-def refuse_unknown_renames(sources: Sequence[Parsed], reading: Reading) -> None:
+def refuse_unknown_renames(sources: Sequence[Parsed], reading: ReadOptions) -> None:
     known = {name for source in sources for name in source.names}
     if any(old not in known for old, _ in reading.rename):
         known.update(name for source in sources for name in source.other_names())
     if unknown := [old for old, _ in reading.rename if old not in known]:
         raise InputError(
             f"--rename: no source has the class {_with_guesses(unknown, sorted(known))}. "
-            f"The classes are {some(sorted(known))}."
+            f"The classes are {join_truncated(sorted(known))}."
         )
 
 
@@ -43,7 +43,8 @@ def refuse_typos(sources: Sequence[Parsed], listed: Sequence[str], unlisted: lis
     if absent:
         raise InputError(
             f"--strict refuses --classes: no source has {_with_guesses(absent, unlisted)}, while "
-            f"{some(unlisted)} would be dropped as unlisted. Correct the list, or use --rename."
+            f"{join_truncated(unlisted)} would be dropped as unlisted. "
+            "Correct the list, or use --rename."
         )
 
 
@@ -54,7 +55,7 @@ def _with_guesses(wrong: Sequence[str], known: Sequence[str], most: int = 8) -> 
         guesses = get_close_matches(name.casefold(), by_case, n=1)
         return f"{quote(name)} (is it {quote(by_case[guesses[0]])}?)" if guesses else quote(name)
 
-    return some([*map(described, wrong[:most]), *wrong[most:]], most)
+    return join_truncated([*map(described, wrong[:most]), *wrong[most:]], most)
 
 
 def class_list(sources: Sequence[Parsed]) -> list[str]:

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 from yolo_encode.formats.coco.source import json_files
 from yolo_encode.formats.format import Format
+from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.reading import read_paths
-from yolo_encode.formats.settings import Reading
+from yolo_encode.support.files import Paths
 from yolo_encode.support.options import documents
-from yolo_encode.support.paths import Paths
 
 if TYPE_CHECKING:
-    from yolo_encode.model.annotations import Annotations
+    from yolo_encode.core.annotations import Annotations
 
 COCO = Format("coco", "COCO JSON files", json_files)
 
 
-@documents(Reading, source_format=COCO.name)
+@documents(ReadOptions, source_format=COCO.name)
 def read_coco(sources: Paths, *, images: Paths | None = None, **options: Any) -> Annotations:
     """Read and clean COCO JSON files, as `yolo-encode coco` does.
 

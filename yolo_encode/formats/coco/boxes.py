@@ -8,14 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_encode.core.annotations import Kind
 from yolo_encode.formats.coco import forms
-from yolo_encode.formats.coco.columns import flags, floats
+from yolo_encode.formats.coco.columns import Ids, compact, flags, floats, id_column
 from yolo_encode.formats.coco.entries import Annotation
-from yolo_encode.formats.coco.ids import Ids, compact, id_column
 from yolo_encode.formats.coco.masks import enclosing_box
-from yolo_encode.formats.parsed import BadFile
-from yolo_encode.formats.values import enclosing_rotated, flag, number
-from yolo_encode.model.annotations import Kind
+from yolo_encode.formats.parsed import BadFile, enclosing_rotated, flag, number
 from yolo_encode.support.text import quote
 
 # detectron2's BoxMode, in the order of its numbers.

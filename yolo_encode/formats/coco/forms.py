@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_encode.core.geometry import overlap
 from yolo_encode.formats.coco.entries import Annotation
 from yolo_encode.formats.coco.masks import around_polygons
-from yolo_encode.formats.values import look_normalised
-from yolo_encode.model.geometry import overlap
+from yolo_encode.formats.parsed import look_normalised
 from yolo_encode.support.errors import InputError
-from yolo_encode.support.text import quote, some
+from yolo_encode.support.text import join_truncated, quote
 
 Floats = NDArray[np.float64]
 
@@ -72,7 +72,7 @@ def refuse_other_polygons(path: str, sample: list[Outlined], sampled: int) -> No
     advice = f"If it holds corners or centres, give --bbox {' or --bbox '.join(_OTHERS)}."
     if 2 * better[form].sum() > len(off):
         advice = f"They fit as {_OTHERS[form]}: give --bbox {form}."
-    ids = some([quote(sample[at].id) for at in off], 4)
+    ids = join_truncated([quote(sample[at].id) for at in off], 4)
     raise InputError(
         f"{path}: read as x, y, w, h, the bbox lies off its own polygons in {len(off)} of "
         f"{len(sample)} annotations sampled, with the ids {ids}. {advice} "

@@ -14,15 +14,13 @@ from numpy.typing import NDArray
 
 from yolo_encode.formats.coco import forms
 from yolo_encode.formats.coco.boxes import BoxPart, box_part
-from yolo_encode.formats.coco.columns import floats
+from yolo_encode.formats.coco.columns import Ids, floats, id_column, joined, places, spelled
 from yolo_encode.formats.coco.entries import LISTS, Category, Image, Piece, twice
-from yolo_encode.formats.coco.ids import Ids, id_column, joined, places, spelled
 from yolo_encode.formats.coco.kinds import check_start, lacks_lists, wrong_kind
 from yolo_encode.formats.coco.pieces import PIECE_BYTES, map_pieces
 from yolo_encode.formats.coco.source import JsonFile
-from yolo_encode.formats.parsed import BadFile, Parsed
-from yolo_encode.formats.values import listed, refuse_normalised
-from yolo_encode.support.progress import Progress
+from yolo_encode.formats.parsed import BadFile, Parsed, listed, refuse_normalised
+from yolo_encode.support.parallel import Progress
 from yolo_encode.support.text import clean_name, quote
 
 _BOX_SAMPLE = 10_000

@@ -17,8 +17,7 @@ import msgspec
 from yolo_encode.formats.coco.entries import Piece, decode
 from yolo_encode.formats.coco.source import JsonFile
 from yolo_encode.formats.parsed import BadFile
-from yolo_encode.support.parallel import in_processes
-from yolo_encode.support.progress import Progress
+from yolo_encode.support.parallel import Progress, in_processes
 
 Result = TypeVar("Result")
 

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING
 
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
-from yolo_encode.formats.settings import Reading
+from yolo_encode.formats.options import ReadOptions
 from yolo_encode.support import limits
 from yolo_encode.support.errors import InputError
-from yolo_encode.support.parallel import in_threads
-from yolo_encode.support.progress import Progress
+from yolo_encode.support.parallel import Progress, in_threads
 
 if TYPE_CHECKING:
     from yolo_encode.formats.parsed import Parsed
@@ -60,13 +59,13 @@ class JsonFile:
         out += after
         return out
 
-    def parse(self, reading: Reading, progress: Progress) -> "Parsed":
+    def parse(self, reading: ReadOptions, progress: Progress) -> "Parsed":
         from yolo_encode.formats.coco.parsing import parse_coco
 
         return parse_coco(self, reading.bbox, progress)
 
 
 def json_files(
-    paths: list[Path], splits: list[str], reading: Reading, images: object = None
+    paths: list[Path], splits: list[str], reading: ReadOptions, images: object = None
 ) -> list[JsonFile]:
     return [JsonFile(path) for path in paths]

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from yolo_encode.formats.format import Format, Source
-from yolo_encode.formats.settings import Reading
+from yolo_encode.formats.options import ReadOptions
 
 if TYPE_CHECKING:
-    from yolo_encode.model.annotations import Annotations
+    from yolo_encode.core.annotations import Annotations
 
 
 def memory_format(data: Annotations) -> Format:
     def opened(
-        paths: list[Path], splits: list[str], reading: Reading, images: list[Path | None]
+        paths: list[Path], splits: list[str], reading: ReadOptions, images: list[Path | None]
     ) -> list[Source]:
         from yolo_encode.formats.memory.source import held_sources
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
+from yolo_encode.core.annotations import Annotations, Kind
 from yolo_encode.formats.files import digest_of, storable
+from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.parsed import Parsed
-from yolo_encode.formats.settings import Reading
-from yolo_encode.model.annotations import Annotations, Kind
 from yolo_encode.support.errors import UsageError
-from yolo_encode.support.progress import Progress
+from yolo_encode.support.parallel import Progress
 
 
 class HeldSource:
@@ -49,7 +49,7 @@ class HeldSource:
             [array.tobytes() for array in arrays],
         )
 
-    def parse(self, reading: Reading, progress: Progress) -> Parsed:
+    def parse(self, reading: ReadOptions, progress: Progress) -> Parsed:
         return self._parsed
 
 

@@ -5,19 +5,19 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from yolo_encode.formats.format import Format
+from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.reading import read_paths
-from yolo_encode.formats.settings import Reading
 from yolo_encode.formats.voc.source import voc_folders
+from yolo_encode.support.files import Paths
 from yolo_encode.support.options import documents
-from yolo_encode.support.paths import Paths
 
 if TYPE_CHECKING:
-    from yolo_encode.model.annotations import Annotations
+    from yolo_encode.core.annotations import Annotations
 
 VOC = Format("voc", "folders of Pascal VOC XML", voc_folders)
 
 
-@documents(Reading, source_format=VOC.name)
+@documents(ReadOptions, source_format=VOC.name)
 def read_voc(sources: Paths, *, images: Paths | None = None, **options: Any) -> Annotations:
     """Read and clean folders of Pascal VOC XML, as `yolo-encode voc` does.
 

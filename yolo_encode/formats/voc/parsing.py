@@ -9,14 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_encode.formats.files import image_ids, storable
-from yolo_encode.formats.parsed import BadFile, Parsed
-from yolo_encode.formats.settings import Reading
-from yolo_encode.formats.values import enclosing_rotated, flag, number
-from yolo_encode.formats.voc.document import BOX_TEXTS, IMAGE_TEXTS, Texts
+from yolo_encode.formats.options import ReadOptions
+from yolo_encode.formats.parsed import BadFile, Parsed, enclosing_rotated, flag, number
+from yolo_encode.formats.voc.document import BOX_TEXTS, IMAGE_TEXTS, Reader, Texts
 from yolo_encode.formats.voc.source import VocFolder
-from yolo_encode.formats.voc.templates import Reader
-from yolo_encode.support.parallel import in_processes
-from yolo_encode.support.progress import Progress
+from yolo_encode.support.parallel import Progress, in_processes
 from yolo_encode.support.text import clean_name
 
 _FILES_A_TASK = 1000
@@ -37,7 +34,7 @@ class _Run(NamedTuple):
     bad_files: list[tuple[str, str]]
 
 
-def parse_voc(source: VocFolder, reading: Reading, progress: Progress) -> Parsed:
+def parse_voc(source: VocFolder, reading: ReadOptions, progress: Progress) -> Parsed:
     starts = range(0, len(source.files), _FILES_A_TASK)
     reader = Reader()
     parsed = in_processes(partial(_parse_run, source, reader), starts)

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from yolo_encode.formats.files import digest_of, read_label_file
-from yolo_encode.formats.settings import Reading
+from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.voc.splits import Selection, select
 from yolo_encode.formats.voc.tree import Root, find_roots
-from yolo_encode.support.progress import Progress
+from yolo_encode.support.parallel import Progress
 
 if TYPE_CHECKING:
     from yolo_encode.formats.parsed import Parsed
@@ -34,14 +34,14 @@ class VocFolder:
         folder = f"{self.path}/"
         return [read_label_file(folder + name) for name in files]
 
-    def parse(self, reading: Reading, progress: Progress) -> "Parsed":
+    def parse(self, reading: ReadOptions, progress: Progress) -> "Parsed":
         from yolo_encode.formats.voc.parsing import parse_voc
 
         return parse_voc(self, reading, progress)
 
 
 def voc_folders(
-    paths: list[Path], splits: list[str], reading: Reading, images: object
+    paths: list[Path], splits: list[str], reading: ReadOptions, images: object
 ) -> list[VocFolder]:
     # The class list comes from the whole source, whatever the split, unless it is given.
     whole = reading.classes is None

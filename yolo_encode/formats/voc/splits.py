@@ -18,7 +18,7 @@ from yolo_encode.formats.splits import (
 from yolo_encode.formats.voc.lists import FileIndex
 from yolo_encode.formats.voc.tree import Root
 from yolo_encode.support.errors import InputError
-from yolo_encode.support.text import quote, read_text, some
+from yolo_encode.support.text import join_truncated, quote, read_text
 
 
 @dataclass
@@ -92,9 +92,14 @@ def _check_found(
     if lacking:
         names = sorted({name for root in lacking for name in _list_names(root) or _tops(root)})
         raise InputError(
-            f"There is no split {quote(split)} in {some([str(root.path) for root in lacking])}"
-            + (f", only {some(names)}. " if names else ". ")
-            + (f"It is in {some([str(root.path) for root in having])}. " if having else "")
+            f"There is no split {quote(split)} in "
+            + join_truncated([str(root.path) for root in lacking])
+            + (f", only {join_truncated(names)}. " if names else ". ")
+            + (
+                f"It is in {join_truncated([str(root.path) for root in having])}. "
+                if having
+                else ""
+            )
             + "--split takes a list in ImageSets/Main, a subfolder, a list's path, or `all`."
         )
 
@@ -127,6 +132,8 @@ def _take_list(path: Path, roots: Sequence[Root], into: Sequence[Selection]) -> 
             root, name = matches[0]
             into[root].files[name] = None
         elif line and not line.startswith("#"):
-            first = some([name for _, name in matches[:3]]) + (" or more" if matches[3:4] else "")
+            first = join_truncated([name for _, name in matches[:3]]) + (
+                " or more" if matches[3:4] else ""
+            )
             cause = f"could be {first}: add its folder" if matches else "has no XML file"
             into[0].problems.append(f"{path.name}, line {number}: {quote(line)} {cause}")

@@ -5,19 +5,19 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from yolo_encode.formats.format import Format
+from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.reading import read_paths
-from yolo_encode.formats.settings import Reading
 from yolo_encode.formats.yolo.source import yolo_sets
+from yolo_encode.support.files import Paths
 from yolo_encode.support.options import documents
-from yolo_encode.support.paths import Paths
 
 if TYPE_CHECKING:
-    from yolo_encode.model.annotations import Annotations
+    from yolo_encode.core.annotations import Annotations
 
 YOLO = Format("yolo", "YOLO text labels: a data.yaml, a .data file or a folder", yolo_sets)
 
 
-@documents(Reading, source_format=YOLO.name)
+@documents(ReadOptions, source_format=YOLO.name)
 def read_yolo(sources: Paths, *, images: Paths | None = None, **options: Any) -> Annotations:
     """Read and clean YOLO text datasets, as `yolo-encode yolo` does.
 

@@ -21,7 +21,7 @@ from yolo_encode.formats.yolo.locating import Locator
 from yolo_encode.formats.yolo.pairing import Entry, Pairing, is_image, is_text
 from yolo_encode.formats.yolo.places import Disk, parts_of
 from yolo_encode.support.errors import InputError
-from yolo_encode.support.text import quote, some, to_text
+from yolo_encode.support.text import join_truncated, quote, to_text
 
 _STARTS_AS_LABELS = re.compile(r"\s*\Z|\s*\d[\d.]*([ \t,;]+[-+\d.e]+){4}")
 
@@ -51,7 +51,7 @@ class Choice:
                 names = sorted(self._split_names())
                 raise InputError(
                     f"There is no split {quote(split)} in {self.config.path}"
-                    + (f", only {some(names)}. " if names else ". ")
+                    + (f", only {join_truncated(names)}. " if names else ". ")
                     + "--split takes a split's name, a list's path, or `all`."
                 )
 

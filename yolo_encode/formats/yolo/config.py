@@ -11,7 +11,7 @@ from yolo_encode.formats.files import listing
 from yolo_encode.formats.splits import role
 from yolo_encode.support import limits
 from yolo_encode.support.errors import InputError
-from yolo_encode.support.text import quote, read_text, some, to_text
+from yolo_encode.support.text import join_truncated, quote, read_text, to_text
 
 if TYPE_CHECKING:
     from yaml import Node
@@ -44,7 +44,9 @@ def open_config(source: Path) -> Config:
     if source.is_dir():
         files = config_files(source, listing(source)[1])
         if len(files) > 1:
-            raise InputError(f"{source} holds {some([f.name for f in files])}. Give one of them.")
+            raise InputError(
+                f"{source} holds {join_truncated([f.name for f in files])}. Give one of them."
+            )
         return read_config(files[0]) if files else Config(source, source.resolve())
     if source.suffix.lower() not in (*_YAML, ".data") or not source.is_file():
         hint = " For COCO JSON use `yolo-encode coco`." if source.suffix.lower() == ".json" else ""

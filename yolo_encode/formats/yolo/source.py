@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from yolo_encode.formats.files import SeenFiles, digest_of, read_label_file, walk
-from yolo_encode.formats.settings import Reading
+from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.yolo.choosing import Choice
 from yolo_encode.formats.yolo.config import Config, config_files, open_config, read_config
 from yolo_encode.formats.yolo.names import class_names
@@ -15,8 +15,8 @@ from yolo_encode.formats.yolo.pairing import Entry, is_image
 from yolo_encode.formats.yolo.places import Disk
 from yolo_encode.images.headers import read_headers
 from yolo_encode.support.errors import InputError
-from yolo_encode.support.progress import Progress
-from yolo_encode.support.text import some
+from yolo_encode.support.parallel import Progress
+from yolo_encode.support.text import join_truncated
 
 if TYPE_CHECKING:
     from yolo_encode.formats.parsed import Parsed
@@ -56,14 +56,14 @@ class YoloSet:
             [*self.contents, *self.other_contents],
         )
 
-    def parse(self, reading: Reading, progress: Progress) -> "Parsed":
+    def parse(self, reading: ReadOptions, progress: Progress) -> "Parsed":
         from yolo_encode.formats.yolo.parsing import parse_yolo
 
         return parse_yolo(self, reading, progress)
 
 
 def yolo_sets(
-    paths: list[Path], splits: list[str], reading: Reading, images: list[Path | None]
+    paths: list[Path], splits: list[str], reading: ReadOptions, images: list[Path | None]
 ) -> list[YoloSet]:
     disk, seen, sets = Disk(), SeenFiles(), []
     for path, folder in zip(paths, images, strict=True):
@@ -93,7 +93,7 @@ def _described(config: Config, disk: Disk) -> Config:
     if len(found) == 1 and all(folder.is_relative_to(found[0].parent) for folder in pictured):
         return read_config(found[0])
     raise InputError(
-        f"{config.path} holds {some([str(path) for path in found])}. "
+        f"{config.path} holds {join_truncated([str(path) for path in found])}. "
         "Give the file that describes the dataset as the source."
     )
 

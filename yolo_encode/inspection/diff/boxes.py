@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_encode.core.annotations import BoxColumns, Kind
 from yolo_encode.inspection.diff.pairing import NONE, Keys, Pairing
 from yolo_encode.inspection.overlaps import Corners, Places, overlapping
-from yolo_encode.model.annotations import BoxColumns, Kind
 from yolo_encode.support.arrays import hashed
 
 _SAME_PIXELS = 0.005  # corners that differ by less have only been rounded in another way

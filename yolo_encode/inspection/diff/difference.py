@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from yolo_encode.core.anchors import format_anchors
+from yolo_encode.core.annotations import BoxColumns, Kind
+from yolo_encode.core.summary import compare_classes
 from yolo_encode.inspection.diff.boxes import Change, compare_boxes
 from yolo_encode.inspection.diff.images import Side, pair_images
 from yolo_encode.inspection.diff.pairing import NONE
 from yolo_encode.inspection.overlaps import Places, blocks
-from yolo_encode.model.anchors import format_anchors
-from yolo_encode.model.annotations import BoxColumns, Kind
-from yolo_encode.model.class_changes import compare_classes
-from yolo_encode.store.key import plain
+from yolo_encode.store.manifest import plain
+from yolo_encode.store.options import Settings
 from yolo_encode.store.reading import Store
-from yolo_encode.store.settings import Settings
 from yolo_encode.support.parallel import in_processes
 
 MOST_NAMED = 20

@@ -11,8 +11,8 @@ from yolo_encode.inspection.diff.difference import Difference, by_name
 from yolo_encode.inspection.diff.pairing import NONE
 from yolo_encode.inspection.panel import INK, LOST, Mark, Panel
 from yolo_encode.inspection.sheet import MUTED, load_font, write_caption
-from yolo_encode.store.pictures import Pictures
-from yolo_encode.support.paths import Paths
+from yolo_encode.store.images import Pictures
+from yolo_encode.support.files import Paths
 from yolo_encode.support.text import printable
 
 COLOURS = {

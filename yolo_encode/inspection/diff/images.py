@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from yolo_encode.core.annotations import BoxColumns
 from yolo_encode.inspection.diff.boxes import meanings, place_keys
 from yolo_encode.inspection.diff.pairing import NONE, Keys, Pairing
 from yolo_encode.inspection.overlaps import Places
-from yolo_encode.model.annotations import BoxColumns
 from yolo_encode.store.reading import Store
 from yolo_encode.support.arrays import hashed
 

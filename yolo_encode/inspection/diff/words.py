@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from yolo_encode.inspection.diff.boxes import Change
 from yolo_encode.inspection.diff.difference import MOST_NAMED, BoxChange, Difference
-from yolo_encode.support.text import count, printable, some
+from yolo_encode.support.text import count, join_truncated, printable
 
 _LISTED, _LONGEST_NAME, _LONGEST_VALUE = 8, 80, 240
 Mark = Callable[[str], str]
@@ -88,7 +88,7 @@ def _facts(difference: Difference, mark: Mark) -> Iterator[str]:
     classes = {"added": [*map(name, added)], "removed": [*map(name, removed)], "renumbered": labels}
     for kind, listed in classes.items():
         if listed:
-            yield f"Classes {kind}: {some(listed, _LISTED)}"
+            yield f"Classes {kind}: {join_truncated(listed, _LISTED)}"
     if anchors := difference.anchors():
         yield f"Anchors: {from_to(anchors)}"
     if renumbered or anchors:

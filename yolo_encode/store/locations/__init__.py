@@ -4,9 +4,8 @@ import os
 import re
 from typing import Any
 
-from yolo_encode.store.locations.folder import Folder
-from yolo_encode.store.locations.location import Location
-from yolo_encode.support.paths import StrPath
+from yolo_encode.store.locations.folder import Folder, Location
+from yolo_encode.support.files import StrPath
 
 
 def is_url(store: StrPath) -> bool:

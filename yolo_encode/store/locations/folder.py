@@ -1,13 +1,69 @@
 """A store in a folder on this machine."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple, Protocol
 
-from yolo_encode.store.locations.location import Entry
 from yolo_encode.support.errors import StoreError
-from yolo_encode.support.paths import StrPath
+from yolo_encode.support.files import StrPath
+
+
+class Entry(NamedTuple):
+    """A file as the store lists it."""
+
+    size: int
+    digest: str
+
+
+class Location(Protocol):
+    """Files by their path inside a store. `str()` names the store in messages."""
+
+    def open(self, name: str) -> AbstractContextManager[BinaryIO]:
+        """To read from start to end. Raises FileNotFoundError if there is no such file."""
+
+    def sizes(self, names: Collection[str]) -> Mapping[str, int | None]:
+        """Files that are missing are left out. None is a size that a server does not tell."""
+
+    def local(self, version: str, files: Mapping[str, Entry], trust_size: bool = False) -> Path:
+        """A folder on this machine that holds these files of that version of the store.
+
+        With `trust_size`, the caller checks what it reads, so an earlier copy is not hashed again.
+        """
+
+
+@contextmanager
+def locked(store: Path) -> Iterator[None]:
+    """Wait for other builds of this store. The system frees the lock of a killed process."""
+    from filelock import FileLock
+
+    store.parent.mkdir(parents=True, exist_ok=True)
+    path = beside(store, "lock")
+    while True:
+        _create_for_everyone(path)
+        with path.open("ab") as seen, FileLock(path, fallback_to_soft=False):
+            # Each holder deletes the file, so a waiter may have locked one that is gone.
+            if _is_at(seen.fileno(), path):
+                try:
+                    yield
+                finally:
+                    with suppress(OSError):  # Windows does not delete an open file
+                        path.unlink()
+                return
+
+
+def _create_for_everyone(path: Path) -> None:
+    """So that the lock file of one user's build, running or killed, does not shut out another."""
+    with suppress(OSError), path.open("xb") as file:  # never a file that was there before
+        os.chmod(file.fileno(), 0o666)
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except FileNotFoundError:
+        return False
 
 
 def beside(store: Path, purpose: str) -> Path:

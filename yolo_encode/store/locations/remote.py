@@ -10,11 +10,10 @@ from typing import Any, BinaryIO
 
 from platformdirs import user_cache_path
 
-from yolo_encode.store.damage import Damaged
 from yolo_encode.store.locations.connection import Connection
-from yolo_encode.store.locations.location import Entry
-from yolo_encode.store.locations.locking import locked
-from yolo_encode.support.digests import stream_digest
+from yolo_encode.store.locations.folder import Entry, locked
+from yolo_encode.support.errors import Damaged
+from yolo_encode.support.files import stream_digest
 
 _REQUESTS = 6  # at a time, as browsers make: they wait for the network, not for a core
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from yolo_encode.model.annotations import BoxColumns
-from yolo_encode.model.geometry import InputBoxes
-from yolo_encode.model.views import Size
+from yolo_encode.core.annotations import BoxColumns
+from yolo_encode.core.geometry import InputBoxes
+from yolo_encode.core.views import Size
 from yolo_encode.support.arrays import Array
-from yolo_encode.training.augmentation.plan import NO_TILE, Floats, Plan, spans
+from yolo_encode.training.augmentation.params import NO_TILE, Floats, Plan, spans
 
 _AROUND = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])  # a rectangle's corners, in order
 _ROUNDING = 1e-6  # in pixels, and as a share of an area

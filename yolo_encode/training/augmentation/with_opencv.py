@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from yolo_encode.images.pixels import Pixels
+from yolo_encode.images.decoding import Pixels
 from yolo_encode.images.resizing import PADDING
-from yolo_encode.training.augmentation.plan import NO_TILE, Floats, Plan, scale_and_move, spans
+from yolo_encode.training.augmentation.params import NO_TILE, Floats, Plan, scale_and_move, spans
 
 _HALF = np.full(2, 0.5)
 _LINEAR = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, grid_sample
 
-from yolo_encode.images.pixels import Pixels
+from yolo_encode.core.views import Size
+from yolo_encode.images.decoding import Pixels
 from yolo_encode.images.resizing import PADDING
-from yolo_encode.model.views import Size
 from yolo_encode.support.arrays import Array
-from yolo_encode.training.augmentation.plan import NO_TILE, Floats, Plan
+from yolo_encode.training.augmentation.params import NO_TILE, Floats, Plan
 
 # Output pixels in one pass. Each takes about 100 bytes on the way.
 _MOST_PIXELS = 1 << 23

@@ -1,0 +1,270 @@
+"""Augmented boxes, rows and pixels agree, on scenes whose objects can be found by their colour."""
+
+import colorsys
+from dataclasses import fields, replace
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import yolo_encode as ye
+from tests import reference
+from tests.helpers import annotation, build, coco_file, image
+from yolo_encode.core.geometry import window
+from yolo_encode.training import making
+from yolo_encode.training.augmentation import boxes, with_torch
+from yolo_encode.training.augmentation.params import draw_plan
+from yolo_encode.training.transfer import Sender
+
+OFF = ye.Augment(**{field.name: 0 for field in fields(ye.Augment)})
+MOVING = replace(OFF, mosaic=0.7, scale=0.5, shift=0.2, flip=0.5, vflip=0.5)
+SIZES = [(120, 90), (90, 120), (200, 80), (96, 96), (400, 300), (131, 77), (64, 100), (150, 150)]
+PURE = ["#f00", "#0f0", "#00f"]
+
+
+def write_scenes(folder, ground="black"):
+    """Each has a red, a green and a blue object, which are the classes 0, 1 and 2."""
+    rng, objects = np.random.default_rng(0), []
+    for number, size in enumerate(SIZES):
+        picture = Image.new("RGB", size, ground)
+        for label, third in enumerate(rng.permutation(3)):
+            low = np.array([third / 3 + rng.uniform(0.06, 0.1), rng.uniform(0.1, 0.4)])
+            high = low + np.array([rng.uniform(0.14, 0.18), rng.uniform(0.2, 0.5)])
+            x1, y1, x2, y2 = np.array([low * size, high * size]).astype(int).ravel().tolist()
+            picture.paste(PURE[label], (x1, y1, x2, y2))
+            box = [x1, y1, x2 - x1, y2 - y1]
+            objects.append(
+                annotation(id=len(objects), image_id=number, category_id=label, bbox=box)
+            )
+        picture.save(folder / f"{number}.png")
+    images = [
+        image(id=number, file_name=f"{number}.png", width=width, height=height)
+        for number, (width, height) in enumerate(SIZES)
+    ]
+    return coco_file(folder / "a.json", objects, images, dict(enumerate("rgb")))
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return write_scenes(tmp_path_factory.mktemp("scenes"))
+
+
+@pytest.fixture(scope="module", params=[("letterbox", True), ("stretch", False)], ids=str)
+def scenes(source, request):
+    resize, stored = request.param
+    store, options = source.parent / f"{resize}.zarr", {"resize": resize, "store_images": stored}
+    build(source, store, size=[128, "160x96"], flip=True, dense=False, **options)
+    return ye.open(store)
+
+
+@pytest.fixture(params=["opencv", "torch", "cuda"])
+def device(request, monkeypatch):
+    """Where a Loader works. For "torch", the CPU does as a GPU would."""
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    if request.param == "torch":
+        monkeypatch.setattr(making, "OPENCV_DEVICES", ())
+    return "cuda" if request.param == "cuda" else "cpu"
+
+
+def batches(store, augment, epochs=1, batch_size=8, **options):
+    own = ye.Loader(store, batch_size, augment=augment, **options)
+    return [batch.to("cpu") for _ in range(epochs) for batch in own]
+
+
+def objects_and_boxes(batch):
+    """For each image and class: `[n, 4]` corners around its lit pixels, and its boxes."""
+    own = batch.boxes.numpy()
+    for place, label in np.ndindex(len(batch), 3):
+        lit = (batch.images[place, label] > 127).numpy().astype(np.uint8)
+        x, y, w, h, _ = cv2.connectedComponentsWithStats(lit)[2][1:].T
+        found = np.stack([x, y, x + w, y + h], axis=1)
+        yield found, own.xyxy[(own.image == place) & (own.label == label)]
+
+
+@pytest.mark.parametrize("batch_size", [1, 8])
+def test_every_box_is_on_its_object_and_every_object_has_a_box(scenes, device, batch_size):
+    checked = 0
+    for batch in batches(scenes, MOVING, 2, batch_size, device=device):
+        for found, given in objects_and_boxes(batch):
+            matches = np.abs(found[:, None] - given).max(axis=2) <= 1
+            assert (matches.sum(axis=0) == 1).all()
+            slivers = (found[:, 2:] - found[:, :2]).min(axis=1) == 1
+            assert (matches.any(axis=1) | slivers).all()
+            checked += len(given)
+    assert checked > 50
+
+
+def test_turned_boxes_enclose_their_objects_tightly(scenes, device):
+    tight = 0
+    for batch in batches(scenes, replace(MOVING, rotate=180), 3, device=device):
+        frame = [*batch.images.shape[:1:-1]]
+        for found, given in objects_and_boxes(batch):
+            beyond = (found[:, None] - given) * [-1, -1, 1, 1]
+            slivers = (found[:, 2:] - found[:, :2]).min(axis=1) == 1
+            assert ((beyond <= 1).all(axis=2).any(axis=1) | slivers).all()
+            # A corner's thin tip lights no pixel, and the input's edge can cut a long thin one.
+            uncut = (given[:, :2] > 0).all(axis=1) & (given[:, 2:] < frame).all(axis=1)
+            assert (np.abs(beyond[:, uncut]) <= 2).all(axis=2).any(axis=0).all()
+            tight += uncut.sum()
+    assert tight > 40
+
+
+def test_clipping_a_turned_box_gives_what_opencv_does():
+    rng, frame = np.random.default_rng(0), np.float32([(0, 0), (100, 0), (100, 60), (0, 60)])
+    shapes = [
+        (rng.uniform(-20, 110, 2), np.exp(rng.uniform(2, 6, 2)), rng.uniform(0, 180))
+        for _ in range(300)
+    ]
+    outlines = np.array([cv2.boxPoints(shape) for shape in shapes])
+    results = zip(outlines, *boxes._clipped(outlines.astype(float), (100, 60)), strict=True)
+    for outline, xyxy, visible in results:
+        area, shown = cv2.intersectConvexConvex(outline, frame)
+        assert visible == pytest.approx(area / cv2.contourArea(outline), abs=1e-4)
+        if area:
+            shown = shown.reshape(-1, 2)
+            assert xyxy == pytest.approx([*shown.min(axis=0), *shown.max(axis=0)], abs=0.01)
+
+
+def test_min_visible_is_a_share_of_the_area(scenes):
+    shifted = replace(OFF, shift=0.5)
+    (every,), (most,) = (batches(scenes, replace(shifted, min_visible=v)) for v in (0, 0.6))
+
+    def areas(own):
+        sides = own.xyxy[:, 2:] - own.xyxy[:, :2]
+        keys = zip(own.image.tolist(), own.label.tolist(), strict=True)
+        return dict(zip(keys, sides.prod(dim=1).tolist(), strict=True))
+
+    whole = areas(scenes.input_boxes(every.indices, every.views))
+    expected = {key for key, area in areas(every.boxes).items() if area >= 0.6 * whole[key]}
+    assert areas(most.boxes).keys() == expected
+    assert 0 < len(expected) < len(every.boxes.label)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"assign": "ratio", "collisions": "last"}, {"encoder": "v1"}],
+    ids=str,
+)
+def test_rows_are_the_plain_loops_for_the_batchs_boxes(source, out, options):
+    build(source, out, size="160x96", dense=False, **options)
+    (batch,) = batches(out, ye.Augment(rotate=20, mixup=0.5))
+    settings, dense, own = ye.open(out).settings, batch.dense(), batch.boxes
+    assert own.image.tolist() == sorted(own.image.tolist())
+    for place in range(len(batch)):
+        corners, labels = own.xyxy[own.image == place].tolist(), own.label[own.image == place]
+        centred = [((a + c) / 2, (b + d) / 2, c - a, d - b) for a, b, c, d in corners]
+        expected = reference.encode(centred, labels.tolist(), (160, 96), 3, settings)[0]
+        for stride, target in expected.items():
+            reference.assert_same(dense[stride][place].numpy(), target)
+
+
+@pytest.mark.parametrize("other", ["cpu", "cuda"])
+@pytest.mark.parametrize("rotate", [0, 30])
+def test_the_back_ends_agree(views_store, monkeypatch, rotate, other):
+    if other == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    augment = ye.Augment(mosaic=0.7, rotate=rotate, vflip=0.5, mixup=0.4, hue=0.2)
+    expected = batches(views_store, augment, batch_size=7, indices=range(21))
+    monkeypatch.setattr(making, "OPENCV_DEVICES", ())
+    monkeypatch.setattr(with_torch, "_MOST_PIXELS", 50_000)  # several passes
+    given = batches(views_store, augment, batch_size=7, indices=range(21), device=other)
+    for ours, theirs in zip(given, expected, strict=True):
+        assert ours.rows.table.equal(theirs.rows.table)
+        difference = (ours.images.int() - theirs.images).abs().float()
+        # A pixel whose centre is on a tile's edge may fall to either side.
+        assert (difference > 3).float().mean() < 1e-4
+        assert difference.mean() < 0.3
+
+
+def test_no_step_reads_from_the_device(scenes):
+    """A tensor on torch's meta device has no values, so any wait for one would fail."""
+    for augment in (None, ye.Augment(mixup=0.5)):
+        (batch,) = ye.Loader(scenes, 8, device="meta", augment=augment)
+        assert {x.device.type for x in (batch.images, batch.rows.table, *batch.boxes)} == {"meta"}
+
+
+def test_with_everything_off_the_batch_is_the_plain_one(scenes, device):
+    pairs = zip(batches(scenes, OFF, 3, device=device), batches(scenes, None, 3), strict=True)
+    for ours, plain in pairs:
+        assert (ours.indices, ours.views) == (plain.indices, plain.views)
+        assert ours.rows.table.equal(plain.rows.table)
+        assert (ours.images.int() - plain.images).abs().max() <= 2
+
+
+def test_flips_are_exact(scenes, device):
+    (plain,), (flipped,) = (
+        batches(scenes, replace(OFF, flip=chance, vflip=chance), device=device) for chance in (0, 1)
+    )
+    assert (flipped.images.flip(2, 3).int() - plain.images).abs().max() <= 1
+    far_corner = torch.tensor(plain.images.shape[:1:-1] * 2)
+    assert torch.allclose(flipped.boxes.xyxy, far_corner - plain.boxes.xyxy.roll(2, 1), atol=1e-4)
+
+
+@pytest.mark.parametrize("rotate", [0, 45])
+def test_no_padding_lies_between_tiles(tmp_path, out, device, rotate):
+    build(write_scenes(tmp_path, "white"), out, size=96, resize="letterbox", dense=False)
+    for batch in batches(out, replace(OFF, mosaic=1, scale=0.5, rotate=rotate), 2, device=device):
+        for picture in batch.images.amax(dim=1).numpy():
+            assert set(np.unique(picture)) <= {114, 255}
+            assert cv2.connectedComponents((picture == 255).astype(np.uint8))[0] == 2
+
+
+def test_seams_stay_closed_however_tall_the_pictures_are_together():
+    """Places in a million rows are rounded by a tenth of a pixel in float32."""
+    sender, pictures = Sender(torch.device("cpu")), [np.full((4000, 1, 3), 255, np.uint8)] * 256
+    windows = window(np.full((256, 2), 9), ye.View(16, 16), "stretch")
+    rng, mirrored = np.random.default_rng(0), np.zeros(256, bool)
+    plan = draw_plan(replace(OFF, mosaic=1), rng, (16, 16), windows, mirrored)
+    # Each seam is a hair from the centres of a row of pixels.
+    plan.to_output[:, :2, 2] = 7.5 + rng.uniform(-1e-4, 1e-4, (256, 2))
+    tall = with_torch.Tall(pictures, sender.empty)
+    for place in range(256):
+        tall.fill(place)
+    assert with_torch.painted(plan, tall, sender.copied).min() > 200
+
+
+def test_mixup_blends_two_pictures_and_keeps_the_boxes_of_both(scenes, device):
+    (plain,), (mixed,) = (batches(scenes, replace(OFF, mixup=x), device=device) for x in (0, 1))
+    own = plain.boxes.xyxy.view(8, 3, 4)
+    for place, given in enumerate(mixed.boxes.xyxy.view(8, 2, 3, 4)):
+        first, second = (int((own - x).abs().amax(dim=(1, 2)).argmin()) for x in given)
+        assert first == place != second
+        assert torch.allclose(given, own[[first, second]], atol=1e-4)
+        a, b, blend = (x.float() for x in (*plain.images[[first, second]], mixed.images[place]))
+        share = ((blend - a) * (b - a)).sum() / ((b - a) ** 2).sum()
+        assert 0.25 < share < 0.75
+        assert (a.lerp(b, share) - blend).abs().max() < 2
+
+
+@pytest.mark.parametrize(
+    ("name", "amount", "part", "least", "most"),
+    [("hue", 0.1, 0, 0.4, 0.6), ("saturation", 0.5, 1, 0.18, 0.47), ("value", 0.5, 2, 60, 180)],
+)
+def test_each_colour_change_has_its_range(tmp_path, out, name, amount, part, least, most):
+    Image.new("RGB", (100, 80), (80, 120, 120)).save(tmp_path / "a.png")  # HSV 1/2, 1/3, 120
+    build(coco_file(tmp_path / "a.json", images=[image(file_name="a.png")]), out, size=32)
+    (batch,) = batches(out, replace(OFF, **{name: amount}), batch_size=100, indices=[0] * 100)
+    seen = [colorsys.rgb_to_hsv(*rgb)[part] for rgb in batch.images[:, :, 9, 9].tolist()]
+    assert [min(seen), max(seen)] == pytest.approx([least, most], abs=(most - least) / 10)
+
+
+def test_crowds_and_empty_images_give_no_boxes(tmp_path, out, device):
+    Image.new("RGB", (100, 80)).save(tmp_path / "a.jpg")
+    Image.new("RGB", (100, 80)).save(tmp_path / "b.jpg")
+    Image.new("RGB", (100, 80)).save(tmp_path / "c.jpg")
+    images = [image(id=number, file_name=f"{name}.jpg") for number, name in enumerate("abc")]
+    objects = [annotation(iscrowd=1), annotation(id=2, image_id=2)]
+    build(coco_file(tmp_path / "a.json", objects, images), out, size=32)
+    (batch,) = batches(out, ye.Augment(rotate=9, mixup=1), indices=[0, 1], device=device)
+    assert (batch.boxes.xyxy.shape, len(batch.rows), len(batch.rows.table)) == ((0, 4), 2, 0)
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"mosaic": 2}, {"scale": 1}, {"rotate": -5}, {"hue": "0.1"}, {"flip": float("nan")}]
+)
+def test_amounts_are_checked(wrong):
+    with pytest.raises(ye.UsageError, match=next(iter(wrong))):
+        ye.Augment(**wrong)
