@@ -11,7 +11,7 @@ import pytest
 
 import yolo_encode
 from tests.helpers import SAMPLE, annotation, coco, image, run, write
-from yolo_encode.formats.cleaning import joining
+from yolo_encode.formats.cleaning import clean as cleaning
 from yolo_encode.formats.cleaning.boxes import clean_boxes
 from yolo_encode.formats.coco import pieces as coco_pieces
 
@@ -87,7 +87,7 @@ def test_a_box_that_cleaning_drops_silently_shows_in_the_counts(tmp_path, monkey
         return replace(boxes, kinds=boxes.kinds[1:])
 
     file = write(tmp_path / "a.xml", ORIGINALS[command])
-    monkeypatch.setattr(joining, "clean_boxes", dropping_one)
+    monkeypatch.setattr(cleaning, "clean_boxes", dropping_one)
     data = yolo_encode.read_voc(tmp_path) if command == "voc" else yolo_encode.read_coco(file)
     read, *parts = msgspec.structs.astuple(data.counts)
     assert read == sum(parts) + 1
