@@ -22,7 +22,8 @@ from tests.helpers import (
     write_image,
 )
 from yolo_encode import InputError
-from yolo_encode.pipeline import building, entries, request
+from yolo_encode.pipeline import build as building
+from yolo_encode.pipeline import entries, request
 from yolo_encode.store import key
 
 VOC = ["voc", "data/voc", "-o", "cache/s.zarr", "--device", "cpu"]

@@ -13,7 +13,7 @@ import yolo_encode as ye
 from tests import reference
 from tests.helpers import annotation, build, coco_file, image
 from yolo_encode.core.geometry import window
-from yolo_encode.training import making
+from yolo_encode.training import loader as making
 from yolo_encode.training.augmentation import boxes, with_torch
 from yolo_encode.training.augmentation.params import draw_plan
 from yolo_encode.training.transfer import Sender

@@ -11,7 +11,7 @@ from pycocotools.cocoeval import COCOeval
 import yolo_encode as ye
 from tests import reference
 from tests.helpers import annotation, build, coco_file, image, voc_object, voc_xml, write
-from yolo_encode.training import matching
+from yolo_encode.training import metrics as matching
 
 DIFFICULT = "<difficult>1</difficult>"
 

@@ -131,6 +131,13 @@ class ReadOptions:
         inherited=True,
         only=_only_for("voc"),
     )
+    pair_by: str | None = option(
+        "Whether an XML's own name or its <filename> names the image. By default, the one that "
+        "finds more images.",
+        Literal["name", "filename"],
+        inherited=True,
+        only=_only_for("voc", "Annotations"),
+    )
     bbox: str | None = option(
         "What `bbox` holds: a corner and a size, two corners, or a centre and a size.",
         Literal["xywh", "xyxy", "cxcywh"],
