@@ -24,7 +24,7 @@ from tests.helpers import (
 from yolo_encode import InputError
 from yolo_encode.pipeline import build as building
 from yolo_encode.pipeline import entries, request
-from yolo_encode.store import key
+from yolo_encode.store import manifest as key
 
 VOC = ["voc", "data/voc", "-o", "cache/s.zarr", "--device", "cpu"]
 COCO = ["coco", "data/coco/val.json", "-o", "cache/s.zarr", "--device", "cpu"]
