@@ -14,7 +14,7 @@ from yolo_encode.store.contents import Contents, read_contents
 from yolo_encode.store.locations import locate
 from yolo_encode.store.locations.folder import Folder, Location
 from yolo_encode.store.manifest import Origin, digest
-from yolo_encode.store.options import Settings
+from yolo_encode.store.options import Settings, resolve_settings
 from yolo_encode.support.errors import Damaged, NoStore
 from yolo_encode.support.files import Paths, as_list
 from yolo_encode.support.options import declared, resolve
@@ -65,9 +65,7 @@ def open_request(
     run = resolve(RunOptions, of_the_run)
     like = None if run.like is None else read_contents(locate(run.like))
     rest = {name: value for name, value in options.items() if name not in of_the_run}
-    settings = resolve(
-        Settings, rest, like and like.manifest.used_settings, source_format=form.name
-    )
+    settings = resolve_settings(rest, like.manifest.used_settings if like else None, form.name)
 
     given: list[Path | None] = [*given_folders(run.images, len(as_list(paths)))]
     if not given:
