@@ -38,7 +38,6 @@ def test_the_summary_accounts_for_every_box(out):
     text = run(*COCO, "-o", out, *last).stdout
     for words in (
         "up to date",
-        "on cpu",
         "161 boxes read: 159 kept",
         "1 lost",
         "--collisions match",

@@ -2,31 +2,38 @@
 
 import gc
 import os
+import sys
 
 import click
 
 from yolo_encode import __version__
-from yolo_encode.cli import build, diff, inspect, store
+from yolo_encode.cli import build, inspect, store
 from yolo_encode.formats.table import FORMATS
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    commands=[
+        *map(build.build_command, FORMATS.values()),
+        *(store.info, store.verify),
+        *(inspect.show, inspect.report, inspect.diff, inspect.anchors),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(__version__, prog_name="yolo-encode")
 def cli() -> None:
-    """Encode detection annotations as YOLO training targets in a Zarr store."""
+    """Encode detection labels as YOLO training targets in a Zarr store.
 
-
-for command in (
-    *map(build.build_command, FORMATS.values()),
-    store.info,
-    store.verify,
-    *inspect.COMMANDS,
-    diff.diff,
-):
-    cli.add_command(command)
+    \b
+    Example:
+      yolo-encode yolo data.yaml --split train -o train.zarr --size 640
+      yolo-encode show train.zarr -o sheet.png
+    """
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() == "ascii" and "utf8" not in sys._xoptions:
+        # Only a new start in UTF-8 mode makes `é` the same in arguments, paths and labels.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # No command multiplies matrices, and OpenBLAS's idle threads would spin on our cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # The garbage collector would walk every object again and again, and at the exit, for nothing.

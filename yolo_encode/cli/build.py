@@ -1,82 +1,74 @@
-"""The build commands: one for each format."""
+"""The build commands, one for each format: `voc`, `coco` and `yolo`."""
 
 import sys
-from collections.abc import Iterator
+import time
 from functools import partial
 from typing import Any
 
 import click
 
-from yolo_encode.cli import account, terminal
+from yolo_encode.cli import terminal
 from yolo_encode.cli.options import GroupedCommand, click_option
+from yolo_encode.cli.summary import print_summary
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.formats.format import Format
 from yolo_encode.formats.options import ReadOptions
-from yolo_encode.pipeline.build import BuildResult, build
+from yolo_encode.pipeline.build import build
 from yolo_encode.pipeline.options import RunOptions
-from yolo_encode.store.locations import is_url, locate
 from yolo_encode.store.options import StoreOptions
 from yolo_encode.support.options import offered
-from yolo_encode.support.text import join_truncated, quote
 
-STALE = 3
+_EXIT_STALE = 3
+_COMMON = ("split", "size", "like", "images", "classes")
+_EXAMPLE_SOURCES = {"voc": "VOC2012 --split {}", "coco": "{}.json", "yolo": "data.yaml --split {}"}
+_HELP = """Build a store from {sources}.
+
+\b
+Example:
+  yolo-encode {name} {train} -o train.zarr --size 640
+  yolo-encode {name} {val} -o val.zarr --like train.zarr
+"""
 
 
 def build_command(source_format: Format) -> click.Command:
-    def options(group: type) -> list[click.Parameter]:
-        return [click_option(own) for own in offered(group, source_format=source_format.name)]
-
-    sources = click.Argument(["sources"], metavar="SOURCE...", nargs=-1, required=True)
-    output = click.Option(
-        ["-o", "--output"],
-        required=True,
-        metavar="STORE",
-        help="The Zarr store to write. With --check, also a URL.",
-    )
-    quiet = click.Option(["--quiet"], is_flag=True, help="No progress or summary.")
-    groups = {
-        "Reading": [sources, *options(ReadOptions)],
-        "Encoding": options(EncodeOptions),
-        "Storing": [output, *options(StoreOptions)],
-        "Running": [*options(RunOptions), terminal.JSON, quiet],
+    """Make a format's command, with the declared options that apply to it."""
+    name = source_format.name
+    groups: dict[str, list[click.Parameter]] = {
+        "Common options": [
+            click.Argument(["sources"], metavar="SOURCE...", nargs=-1, required=True),
+            click.Option(
+                ["-o", "--output"],
+                required=True,
+                metavar="STORE",
+                help="The Zarr store to write. With --check, also a URL.",
+            ),
+        ]
     }
-    return GroupedCommand(
-        source_format.name,
-        groups,
-        callback=partial(_run, source_format.name),
-        help=f"Build a store from {source_format.sources}.",
-    )
+    for heading, group in {
+        "Reading": ReadOptions,
+        "Encoding": EncodeOptions,
+        "Storing": StoreOptions,
+        "Running": RunOptions,
+    }.items():
+        for option in offered(group, source_format=name):
+            shown_under = "Common options" if option.keyword in _COMMON else heading
+            groups.setdefault(shown_under, []).append(click_option(option))
+    quiet = click.Option(["--quiet"], is_flag=True, help="No progress or summary.")
+    groups["Running"] += [terminal.JSON, quiet]
+
+    train, val = map(_EXAMPLE_SOURCES.get(name, "{}").format, ("train", "val"))
+    text = _HELP.format(name=name, sources=source_format.sources, train=train, val=val)
+    return GroupedCommand(name, groups, callback=partial(_run, name), help=text)
 
 
 def _run(
     name: str, sources: tuple[str, ...], output: str, as_json: bool, quiet: bool, **options: Any
 ) -> None:
+    start = time.perf_counter()
     result = build(name, sources, output, progress=terminal.progress(quiet), **options)
     if as_json:
         terminal.echo_json(result.as_json())
     elif not quiet:
-        terminal.echo(
-            _lines(result, str(locate(output)) if is_url(output) else output, list(sources))
-        )
+        print_summary(result, output, sources, time.perf_counter() - start)
     if result.status == "stale":
-        sys.exit(STALE)
-
-
-def _lines(result: BuildResult, output: str, sources: list[str]) -> Iterator[str]:
-    if result.status == "stale" or result.manifest is None:
-        yield f"{output} is stale:"
-        yield from (f"  {change}" for change in result.changes)
-        return
-    yield f"Built {output}" if result.status == "built" else f"{output} is up to date"
-    yield from account.account(result.manifest)
-    if result.note:
-        yield f"  {result.note}"
-    if result.renumbered:
-        yield (
-            f"  Labels were renumbered, for {join_truncated([*map(quote, result.renumbered)])}: "
-            "weights trained on the old store no longer fit. --classes fixes the order."
-        )
-    if result.anchors_changed:
-        yield "  The anchors changed: weights trained on the old store no longer fit."
-    summary = result.manifest.summary
-    yield from account.findings(summary.findings, summary.examples, sources)
+        sys.exit(_EXIT_STALE)

@@ -1,4 +1,4 @@
-"""Declared options as the command line takes and shows them."""
+"""Turning declared options into click's, and showing them in groups."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,29 +10,21 @@ from yolo_encode.pipeline.options import RunOptions
 from yolo_encode.support.options import Option, declared
 
 
-def click_option(own: Option) -> click.Option:
-    """It has no default of click's, as an option that is not given may come from --like."""
-    names = [own.flag, own.keyword]
-    if own.takes is bool:
-        text = f"Do not {own.help[0].lower()}{own.help[1:]}" if own.default else own.help
-        return click.Option(names, flag_value=not own.default, default=None, help=text)
-    kind: Any = str
-    if own.choices:
-        kind = click.Choice(own.choices, case_sensitive=False)
-    elif own.takes in (int, float):
-        kind = own.takes
+def click_option(option: Option) -> click.Option:
+    """Make a click option with no default, since one that is not given may come from --like."""
+    names, text = [option.flag, option.keyword], option.help
+    if option.takes is bool:
+        text = f"Do not {text[0].lower()}{text[1:]}" if option.default else text
+        return click.Option(names, flag_value=not option.default, default=None, help=text)
+    value_type: Any = option.takes if option.takes in (int, float) else str
     return click.Option(
         names,
-        type=kind,
-        multiple=own.repeatable,
-        callback=_list_or_none if own.repeatable else None,
-        metavar=own.metavar,
-        help=f"{own.described} Repeatable." if own.repeatable else own.described,
+        type=click.Choice(option.choices, case_sensitive=False) if option.choices else value_type,
+        multiple=option.repeatable,
+        callback=(lambda ctx, param, values: list(values) or None) if option.repeatable else None,
+        metavar=option.metavar,
+        help=f"{option.described} Repeatable." if option.repeatable else option.described,
     )
-
-
-def _list_or_none(context: click.Context, parameter: click.Parameter, values: Any) -> Any:
-    return list(values) or None
 
 
 IMAGES = click_option(declared(RunOptions)["images"])
@@ -49,7 +41,6 @@ class GroupedCommand(terminal.Command):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, group in self._groups.items():
+            records = [p.get_help_record(ctx) for p in group if isinstance(p, click.Option)]
             with formatter.section(heading):
-                options = [own for own in group if isinstance(own, click.Option)]
-                records = [parameter.get_help_record(ctx) for parameter in options]
-                formatter.write_dl([record for record in records if record])
+                formatter.write_dl([record for record in records if record], col_max=22)

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from yolo_encode.cli import account, terminal
+from yolo_encode.cli import terminal
 from yolo_encode.cli.options import IMAGES
+from yolo_encode.cli.summary import content_lines, finding_lines, target_lines
 from yolo_encode.core.anchors import format_anchors
 from yolo_encode.store.locations import locate
 from yolo_encode.store.manifest import plain
@@ -36,8 +37,9 @@ def info(store: str, as_json: bool) -> None:
 
 def _info_lines(described: "Description") -> Iterator[str]:
     manifest = described.manifest
-    yield f"{described.name}: format {manifest.format}, key {manifest.key}"
-    yield from account.account(manifest)
+    yield from content_lines(described.name, described.contents)
+    yield from target_lines(manifest)
+    yield f"  Format {manifest.format}, key {manifest.key}, encoded on {manifest.summary.device}"
 
     yield "Settings"
     settings: dict[str, Any] = plain(manifest.settings) | {
@@ -61,7 +63,7 @@ def _info_lines(described: "Description") -> Iterator[str]:
         yield f"  {path:<{width}} {shape!s:<26} {dtype:<8} {size:>15,} bytes"
 
     yield "Findings" if described.findings else "No findings"
-    yield from account.findings(manifest.summary.findings, described.findings, described.sources)
+    yield from finding_lines(manifest.summary.findings, described.findings, described.sources)
 
 
 @click.command(cls=terminal.Command, params=[IMAGES, terminal.JSON])

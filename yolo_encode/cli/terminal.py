@@ -1,21 +1,34 @@
-"""What all commands share: safe printing, progress, and errors as messages."""
+"""What all commands share: safe printing, progress bars, and errors as messages."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable
+from typing import TypeVar
 
 import click
 
 from yolo_encode.support.errors import Error, UsageError
-from yolo_encode.support.parallel import Item, Progress, no_progress
+from yolo_encode.support.parallel import Progress, no_progress
 from yolo_encode.support.text import printable
 
+Item = TypeVar("Item")
 JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object.")
 
 
+class Attention(str):
+    """A line that `echo` shows in colour."""
+
+
 def echo(lines: Iterable[str], err: bool = False) -> None:
+    """Print lines so that users' text in them stays text. click drops colour off a terminal."""
+
+    def styled(line: str) -> str:
+        coloured = isinstance(line, Attention) and not os.environ.get("NO_COLOR")
+        return click.style(printable(line), fg="yellow") if coloured else printable(line)
+
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
-    text = "\n".join(map(printable, lines))
+    text = "\n".join(map(styled, lines))
     click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err)
 
 
@@ -24,19 +37,19 @@ def echo_json(value: object) -> None:
 
 
 def progress(quiet: bool = False) -> Progress:
-    """Bars on a terminal, for work that takes long enough to want one."""
+    """Show bars on a terminal, for work that takes long enough to want one."""
 
     def bar(items: Iterable[Item], total: int, label: str) -> Iterable[Item]:
         from tqdm import tqdm
 
-        form = "{desc} {percentage:3.0f}% {bar} {elapsed}<{remaining}"
-        return tqdm(items, label, total, leave=False, delay=0.2, bar_format=form)
+        bar_format = "{desc} {percentage:3.0f}% {bar} {elapsed}<{remaining}"
+        return tqdm(items, label, total, leave=False, delay=0.2, bar_format=bar_format)
 
     return bar if sys.stderr.isatty() and not quiet else no_progress
 
 
 class Command(click.Command):
-    """Ends with a message and an exit code, never with a traceback."""
+    """A command that ends with a message and an exit code, never with a traceback."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         as_json = "--json" in args

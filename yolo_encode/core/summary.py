@@ -1,27 +1,10 @@
-"""The account that a build gives of every box."""
+"""The counts and findings that a build keeps in its store, which account for every box."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
-
-
-class ClassChanges(NamedTuple):
-    added: list[str]
-    removed: list[str]
-    renumbered: list[str]  # in both lists, under different labels
-
-
-def compare_classes(old: Sequence[str], new: Sequence[str]) -> ClassChanges:
-    was = {name: label for label, name in enumerate(old)}
-    now = {name: label for label, name in enumerate(new)}
-    return ClassChanges(
-        added=[name for name in new if name not in was],
-        removed=[name for name in old if name not in now],
-        renumbered=[name for name in new if name in was and was[name] != now[name]],
-    )
-
 
 FINDING_TITLES = {
     "skipped": "Bad files and image entries, left out",
@@ -31,10 +14,13 @@ FINDING_TITLES = {
     "merged": "Categories of one name, merged",
     "measured": "Sizes read from the images",
     "repeated": "Images that are listed more than once",
+    "copies": "Copies of photos that the --like store has too",
     "splits": "Several splits, taken together",
     "background": "Images without labels, kept as background",
 }
 EXAMPLES = 3
+SMALL_SIDE = 6  # in input pixels, for the square root of a box's area
+_MANY = 0.25  # COCO, LVIS and TACO stay below this fraction at 416 px
 
 
 class Finding(Struct, frozen=True):
@@ -45,7 +31,8 @@ class Finding(Struct, frozen=True):
     file: str
     text: str
 
-    def describe(self, sources: list[str]) -> str:
+    def describe(self, sources: Sequence[str]) -> str:
+        """Put the finding's file before its text, given the paths of the sources."""
         if self.source is None:
             return self.text
         source = sources[self.source]
@@ -75,6 +62,27 @@ class ViewCounts(Struct):
     unmatched: int
 
 
+class BoxFit(Struct):
+    """The fractions of the kept boxes that are small, or far from every anchor, in one view."""
+
+    view: str
+    small: float
+    no_anchor: float
+
+    def warnings(self) -> Iterator[str]:
+        """Say what would help, if many boxes would be hard to learn."""
+        if self.small >= _MANY:
+            yield (
+                f"{self.small:.0%} of the boxes are under {SMALL_SIDE} px at {self.view}. "
+                "Cut large images up with --tile, or use a larger --size."
+            )
+        if self.no_anchor >= _MANY:
+            yield (
+                f"{self.no_anchor:.0%} of the boxes fit no anchor within a factor of 4 at "
+                f"{self.view}. Fit the anchors to them with --anchors auto."
+            )
+
+
 class Summary(Struct):
     device: str
     images: int
@@ -82,12 +90,37 @@ class Summary(Struct):
     views: dict[str, ViewCounts]
     findings: dict[str, int]
     examples: list[Finding]
+    fit: BoxFit | None = None  # None without boxes, and in formats 1 and 2
 
 
-def first_few(findings: list[Finding], most: int = EXAMPLES) -> list[Finding]:
-    return [f for kind in FINDING_TITLES for f in [f for f in findings if f.kind == kind][:most]]
+class ClassChanges(NamedTuple):
+    added: list[str]
+    removed: list[str]
+    renumbered: list[str]  # in both lists, under different labels
 
 
-def in_bytes(number: int) -> str:
-    """An amount of disk, as people write it."""
-    return f"{number / 1e9:,.1f} GB" if number >= 1e9 else f"{number / 1e6:,.1f} MB"
+def compare_classes(old: Sequence[str], new: Sequence[str]) -> ClassChanges:
+    old_labels = {name: label for label, name in enumerate(old)}
+    new_labels = {name: label for label, name in enumerate(new)}
+    return ClassChanges(
+        added=[name for name in new if name not in old_labels],
+        removed=[name for name in old if name not in new_labels],
+        renumbered=[name for label, name in enumerate(new) if old_labels.get(name, label) != label],
+    )
+
+
+def first_few(findings: list[Finding], limit: int = EXAMPLES) -> list[Finding]:
+    """Take the first `limit` findings of each kind."""
+    return [f for kind in FINDING_TITLES for f in [f for f in findings if f.kind == kind][:limit]]
+
+
+def in_bytes(size: int) -> str:
+    """Write an amount of disk as people do."""
+    if size < 1e5:
+        return f"{size / 1e3:.0f} kB"
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"
+
+
+def nonzero_counts(counts: dict[str, int]) -> str:
+    """Write counts as `3 encoded, 1 lost`, without those that are zero."""
+    return ", ".join(f"{number:,} {name}" for name, number in counts.items() if number)

@@ -30,6 +30,7 @@ class StoredArray(NamedTuple):
 @dataclass(frozen=True)
 class Description:
     name: str
+    contents: Contents
     manifest: Manifest
     sources: list[str]
     classes: list[ClassCount]
@@ -59,7 +60,13 @@ def describe(location: Location) -> Description:
     classes = [ClassCount(*own) for own in zip(manifest.classes, *counts, strict=True)]
     arrays = _arrays(store.contents)
     return Description(
-        str(location), manifest, store.source_names, classes, arrays, store.findings()
+        str(location),
+        store.contents,
+        manifest,
+        store.source_names,
+        classes,
+        arrays,
+        store.findings(),
     )
 
 
