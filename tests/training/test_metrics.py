@@ -11,7 +11,7 @@ from pycocotools.cocoeval import COCOeval
 import yolo_encode as ye
 from tests import reference
 from tests.helpers import annotation, build, coco_file, image, voc_object, voc_xml, write
-from yolo_encode.training import metrics as matching
+from yolo_encode.core import overlaps
 
 DIFFICULT = "<difficult>1</difficult>"
 
@@ -61,7 +61,7 @@ def by_pycocotools(source, found, classes):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_scores_equal_pycocotools(tmp_path, out, monkeypatch, seed):
-    monkeypatch.setattr(matching, "_PAIRS_AT_ONCE", 50)
+    monkeypatch.setattr(overlaps, "_PAIRS_AT_ONCE", 50)
     rng, boxes = np.random.default_rng(seed), []
     for number in range(1, 150):
         crowd, box = rng.random() < 0.1, [*rng.integers(30, size=2), *rng.integers(8, 45, 2)]

@@ -1,12 +1,14 @@
-"""A model's logits to boxes in each picture's own pixels, a batch at a time on their device."""
+"""Post-processing: a model's output to scored boxes in source pixels, by thresholding and NMS."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from yolo_encode.core.annotations import BoxColumns
 from yolo_encode.core.geometry import to_source
 from yolo_encode.core.views import View
 from yolo_encode.encoders.base import GridEncoder
@@ -18,47 +20,10 @@ from yolo_encode.support.errors import UsageError
 if TYPE_CHECKING:
     from torch import Tensor
 
-_STEPS_A_LOOK = 8  # a look at which images are finished has to wait for the GPU
-
-
-def nms(xyxy: Array, labels: Array, alive: Array, limit: float, most: int) -> Array:
-    """bool `[B, K]`: up to `most` boxes an image that no earlier kept box of their class overlaps.
-
-    Args:
-        xyxy: `[B, K, 4]`, each image's boxes from the best down.
-        labels: `[B, K]`.
-        alive: bool `[B, K]`, False for padding.
-        limit: The most IoU that two kept boxes of one class may have.
-        most: Each step keeps one more box in every image, so this is the most steps.
-    """
-    xp = namespace(xyxy)
-    x1, y1, x2, y2 = (xyxy[..., corner] for corner in range(4))
-    boxes = xp.stack([x1, y1, x2, y2, (x2 - x1) * (y2 - y1), xp.astype(labels, xyxy.dtype)])
-    kept, alive = xp.zeros_like(alive), xp.asarray(alive, copy=True)
-    images = rows = xp.arange(len(alive), device=alive.device)
-    zero = xp.zeros(1, dtype=xyxy.dtype, device=alive.device)
-    for step in range(min(most, alive.shape[1])):
-        if step % _STEPS_A_LOOK == 0:
-            busy = xp.nonzero(xp.any(alive, axis=1))[0]
-            if not len(busy):
-                break
-            if len(busy) < len(rows):
-                images, rows = images[busy], rows[: len(busy)]
-                alive, boxes = alive[busy], xp.take(boxes, busy, axis=1)
-        first = alive.view(xp.uint8).argmax(1)  # torch has no argmax of booleans
-        kept[images, first] |= alive[rows, first]
-        best = boxes[:, rows, first, None]
-        sides = xp.minimum(boxes[2:4], best[2:4]) - xp.maximum(boxes[:2], best[:2])
-        sides = xp.maximum(sides, zero)
-        shared = sides[0] * sides[1]
-        alive &= (boxes[5] != best[5]) | (shared <= limit * (boxes[4] + best[4] - shared))
-        alive[rows, first] = False
-    return kept
-
-
-Predictions = Mapping[int, Array] | tuple[Array, Array, Array]
+Logits = Mapping[int, Array] | tuple[Array, Array, Array]
 MIN_SCORE, NMS_IOU, MAX_DETECTIONS = 0.05, 0.5, 100
-_CANDIDATES_A_BOX = 30  # NMS sees this many slots, by score, for each box that it may keep
+_CANDIDATES_PER_BOX = 30  # NMS sees this many slots, by score, for each box that it may keep
+_STEPS_PER_SYNC = 8  # asking which images are finished has to wait for the GPU
 
 
 class Detections(NamedTuple):
@@ -69,61 +34,106 @@ class Detections(NamedTuple):
     scores: Tensor  # float32 [n], falling; 1 for targets
 
 
-class Found(NamedTuple):
-    """A batch's boxes in input pixels, as NumPy columns that are ordered by image."""
-
-    image: Array
-    xyxy: Array
-    label: Array
-    score: Array
-
-    def detections(self, sizes: Array, views: Sequence[View], resize: str) -> list[Detections]:
-        """For source images of `[B, 2]` sizes, each shown in its view."""
-        edges, each = np.searchsorted(self.image, np.arange(len(views) + 1)), []
-        for size, view, start, stop in zip(sizes, views, edges[:-1], edges[1:], strict=True):
-            boxes = to_source(self.xyxy[start:stop].astype(np.float64), size, view, resize)
-            columns = boxes, self.label[start:stop], self.score[start:stop]
-            each.append(Detections(*map(to_torch, columns)))
-        return each
+def detection_columns(prediction: Any, image: int) -> list[Array]:
+    """Read the boxes, labels and scores of `Detections` or torchvision's dict as NumPy float64."""
+    get = operator.getitem if isinstance(prediction, Mapping) else getattr
+    try:
+        xyxy, label, score = (_as_float64(get(prediction, name)) for name in Detections._fields)
+    except (AttributeError, KeyError):
+        raise UsageError(
+            f'Image {image}: give Detections, or a dict of "boxes", "labels" and "scores".'
+        ) from None
+    if not (xyxy.size or label.size or score.size):
+        return [np.empty((0, 4)), np.empty(0), np.empty(0)]
+    if label.ndim != 1 or (xyxy.shape, score.shape) != ((len(label), 4), label.shape):
+        raise UsageError(f"Image {image}: boxes are [n, 4], and labels and scores [n].")
+    return [xyxy, label, score]
 
 
-def find_boxes(
+def _as_float64(values: Array) -> Array:
+    if hasattr(values, "detach"):  # NumPy has no bfloat16, and some GPUs no float64
+        values = to_numpy(values.cpu().double())
+    return np.asarray(values, np.float64)
+
+
+class BatchDetections(NamedTuple):
+    """A batch's boxes in input pixels: each image's NumPy boxes, labels and scores."""
+
+    images: list[Sequence[Array]]
+
+    @classmethod
+    def of(cls, predictions: Sequence[Detections | Mapping[str, Array]]) -> BatchDetections:
+        """Read any detector's result for each image, and order its boxes by falling score."""
+        images: list[Sequence[Array]] = []
+        for image, prediction in enumerate(predictions):
+            xyxy, label, score = detection_columns(prediction, image)
+            order = np.argsort(-score, stable=True)
+            images.append((xyxy[order], label[order].astype("int64"), score[order].astype("f4")))
+        return cls(images)
+
+    @classmethod
+    def split(cls, image: Array, columns: Sequence[Array], batch_size: int) -> BatchDetections:
+        """Cut a whole batch's columns, which are ordered by `image`, into each image's."""
+        cuts = np.searchsorted(image, np.arange(1, batch_size))
+        return cls(list(zip(*(np.split(column, cuts) for column in columns), strict=True)))
+
+    def to_source(self, sizes: Array, views: Sequence[View], resize: str) -> list[Detections]:
+        """Undo each image's view, given the `[B, 2]` widths and heights of the source images."""
+        if len(self.images) != len(views):
+            raise UsageError(f"There are {len(self.images)} predictions for {len(views)} images.")
+        detections = []
+        for (xyxy, label, score), size, view in zip(self.images, sizes, views, strict=True):
+            boxes = to_source(xyxy.astype(np.float64), size, view, resize)
+            detections.append(Detections(*map(to_torch, (boxes, label, score))))
+        return detections
+
+
+def max_detections(boxes: BoxColumns) -> int:
+    """Choose a store's default for `most`, with room for false boxes in its fullest image."""
+    return max(MAX_DETECTIONS, int(np.diff(boxes.offsets).max(initial=0)) * 3 // 2)
+
+
+def check_thresholds(min_score: float, nms_iou: float, max_boxes: int) -> None:
+    if not (0 <= min_score <= 1 and 0 <= nms_iou <= 1 and max_boxes >= 0):
+        raise UsageError("min_score and nms_iou are between 0 and 1, and most is at least 0.")
+
+
+def decode_logits(
     grid: GridEncoder,
-    predictions: Predictions,
-    images: int,
+    predictions: Logits,
+    batch_size: int,
     min_score: float,
     nms_iou: float,
-    most: int,
-) -> Found:
-    """The best boxes of a batch of so many `images`, after NMS within each class."""
-    if not (0 <= min_score <= 1 and 0 <= nms_iou <= 1 and most >= 0):
-        raise UsageError("min_score and nms_iou are between 0 and 1, and most is at least 0.")
+    max_boxes: int,
+) -> BatchDetections:
+    """Find each image's best boxes on the logits' device, with NMS within each class."""
+    check_thresholds(min_score, nms_iou, max_boxes)
     logits = {stride: to_torch(x).detach() for stride, x in grid.logits(predictions).items()}
-    check_shapes(grid, logits, 5 + grid.classes, images)
-    slot, score = _candidates(
-        grid, logits, min_score, _CANDIDATES_A_BOX * max(most, MAX_DETECTIONS)
-    )
+    check_shapes(grid, logits, 5 + grid.classes, batch_size)
+    max_candidates = _CANDIDATES_PER_BOX * max(max_boxes, MAX_DETECTIONS)
+    slot, score = _top_candidates(grid, logits, min_score, max_candidates)
 
     xp = namespace(slot)
-    places = places_of(grid, xp.arange(images, device=slot.device)[:, None], slot)
-    own = at_own_stride(grid, slot, [logits[s][place] for s, place in places.items()]).float()
-    # An untrained model's sizes could overflow exp.
-    values = xp.concat([grid.cell_offset(own[..., 1:3]), own[..., 3:5].clamp(-20, 20)], axis=-1)
+    indices = places_of(grid, xp.arange(batch_size, device=slot.device)[:, None], slot)
+    picked = at_own_stride(grid, slot, [logits[s][index] for s, index in indices.items()]).float()
+    log_sizes = picked[..., 3:5].clamp(-20, 20)  # an untrained model's could overflow exp
+    values = xp.concat([grid.cell_offset(picked[..., 1:3]), log_sizes], axis=-1)
     x, y, w, h = tables(grid, slot.device).boxes(slot.ravel(), values.reshape(-1, 4))
     xyxy = xp.stack([x - w / 2, y - h / 2, x + w / 2, y + h / 2], axis=1).reshape(values.shape)
-    alive = (score >= min_score) & xyxy.isfinite().all(dim=-1)
-    columns: list[Array] = [xyxy, own[..., 5:].argmax(dim=-1), score]
+    valid = (score >= min_score) & xyxy.isfinite().all(dim=-1)
+    columns: list[Array] = [xyxy, picked[..., 5:].argmax(dim=-1), score]
     if slot.device.type == "cpu":  # where NumPy's many small steps are quicker than torch's
-        alive, *columns = map(to_numpy, (alive, *columns))
+        valid, *columns = map(to_numpy, (valid, *columns))
 
-    kept = namespace(alive).nonzero(nms(columns[0], columns[1], alive, nms_iou, most))
-    return Found(to_numpy(kept[0]), *(to_numpy(column[kept]) for column in columns))
+    kept = namespace(valid).nonzero(nms(columns[0], columns[1], valid, nms_iou, max_boxes))
+    columns = [to_numpy(column[kept]) for column in columns]
+    return BatchDetections.split(to_numpy(kept[0]), columns, batch_size)
 
 
-def _candidates(
-    grid: GridEncoder, logits: Mapping[int, Tensor], min_score: float, most: int
+def _top_candidates(
+    grid: GridEncoder, logits: Mapping[int, Tensor], min_score: float, max_count: int
 ) -> tuple[Tensor, Tensor]:
-    """`[B, K]` slots that score enough and their scores, best first. Padding scores -1."""
+    """Pick `[B, K]` slots that score enough, and their scores, best first. Padding scores -1."""
     import torch
 
     parts = [
@@ -135,9 +145,44 @@ def _candidates(
 
     # Each image's few candidates move to the start of a row, so that the sort has little to do.
     starts = torch.searchsorted(image, torch.arange(len(score), device=image.device))
-    place = torch.arange(len(image), device=image.device) - starts[image]
-    shape = len(score), int(place.max()) + 1 if len(place) else 0
+    column = torch.arange(len(image), device=image.device) - starts[image]
+    shape = len(score), int(column.max()) + 1 if len(column) else 0
     slots, scores = slot.new_zeros(shape), score.new_full(shape, -1)
-    slots[image, place], scores[image, place] = slot, score[image, slot]
+    slots[image, column], scores[image, column] = slot, score[image, slot]
     scores, order = scores.sort(dim=1, descending=True, stable=True)
-    return slots.gather(1, order[:, :most]), scores[:, :most]
+    return slots.gather(1, order[:, :max_count]), scores[:, :max_count]
+
+
+def nms(xyxy: Array, labels: Array, valid: Array, max_iou: float, max_boxes: int) -> Array:
+    """Mark, as bool `[B, K]`, the boxes that no earlier kept box of their class overlaps.
+
+    Args:
+        xyxy: `[B, K, 4]`, each image's boxes from the best down.
+        labels: `[B, K]`.
+        valid: bool `[B, K]`, False for padding.
+        max_iou: The highest IoU that two kept boxes of one class may have.
+        max_boxes: For each image. Each step keeps one more box in every image.
+    """
+    xp = namespace(xyxy)
+    x1, y1, x2, y2 = (xyxy[..., corner] for corner in range(4))
+    boxes = xp.stack([x1, y1, x2, y2, (x2 - x1) * (y2 - y1), xp.astype(labels, xyxy.dtype)])
+    kept, pending = xp.zeros_like(valid), xp.asarray(valid, copy=True)
+    images = rows = xp.arange(len(valid), device=valid.device)
+    zero = xp.zeros(1, dtype=xyxy.dtype, device=valid.device)
+    for step in range(min(max_boxes, valid.shape[1])):
+        if step % _STEPS_PER_SYNC == 0:
+            unfinished = xp.nonzero(xp.any(pending, axis=1))[0]
+            if not len(unfinished):
+                break
+            if len(unfinished) < len(rows):
+                images, rows = images[unfinished], rows[: len(unfinished)]
+                pending, boxes = pending[unfinished], xp.take(boxes, unfinished, axis=1)
+        first = pending.view(xp.uint8).argmax(1)  # torch has no argmax of booleans
+        kept[images, first] |= pending[rows, first]
+        best = boxes[:, rows, first, None]
+        sides = xp.minimum(boxes[2:4], best[2:4]) - xp.maximum(boxes[:2], best[:2])
+        sides = xp.maximum(sides, zero)
+        shared = sides[0] * sides[1]
+        pending &= (boxes[5] != best[5]) | (shared <= max_iou * (boxes[4] + best[4] - shared))
+        pending[rows, first] = False
+    return kept

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from yolo_encode.core.anchors import Anchors
+from yolo_encode.core.annotations import BoxColumns
 from yolo_encode.core.views import Size, View
 from yolo_encode.encoders.base import GridEncoder
 from yolo_encode.encoders.decoding import shapes
@@ -23,8 +24,9 @@ from yolo_encode.encoders.postprocess import (
     MIN_SCORE,
     NMS_IOU,
     Detections,
-    Predictions,
-    find_boxes,
+    Logits,
+    decode_logits,
+    max_detections,
 )
 from yolo_encode.store.options import Settings
 from yolo_encode.support.arrays import Array, to_numpy, to_torch
@@ -58,12 +60,21 @@ class Recipe:
     resize: str
     exif: str
     settings: EncodeOptions
+    most: int = MAX_DETECTIONS
 
     @classmethod
-    def of(cls, classes: Sequence[str], settings: Settings) -> Recipe:
+    def of(
+        cls, classes: Sequence[str], settings: Settings, boxes: BoxColumns | None = None
+    ) -> Recipe:
         """From a store's classes and its settings, with the anchors as they were used."""
         encoding = resolve(EncodeOptions, {}, like=settings)
-        return cls(list(classes), settings.resize, settings.exif, encoding)
+        return cls(
+            list(classes),
+            settings.resize,
+            settings.exif,
+            encoding,
+            max_detections(boxes) if boxes else MAX_DETECTIONS,
+        )
 
     @property
     def sizes(self) -> list[Size]:
@@ -152,7 +163,7 @@ class Recipe:
 
     def decode(
         self,
-        predictions: Predictions,
+        predictions: Logits,
         sizes: Array,
         size: int | str | Size | None = None,
         *,
@@ -176,10 +187,10 @@ class Recipe:
         if sizes.shape[1:] != (2,) or not (sizes >= 1).all():
             raise UsageError("sizes is [B, 2]: the width and height of each picture, in pixels.")
         grid = self._grid_of(predictions, len(sizes)) if size is None else self.encoder.grid(size)
-        found = find_boxes(grid, predictions, len(sizes), min_score, nms_iou, most)
-        return found.detections(sizes, [View(grid.width, grid.height)] * len(sizes), self.resize)
+        found = decode_logits(grid, predictions, len(sizes), min_score, nms_iou, most)
+        return found.to_source(sizes, [View(grid.width, grid.height)] * len(sizes), self.resize)
 
-    def _grid_of(self, predictions: Predictions, images: int) -> GridEncoder:
+    def _grid_of(self, predictions: Logits, images: int) -> GridEncoder:
         """The grid that fits, or else the first, whose message then shows the shapes."""
         grids = [self.encoder.grid(size) for size in self.sizes]
         given = {stride: tuple(x.shape) for stride, x in grids[0].logits(predictions).items()}

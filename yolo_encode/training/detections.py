@@ -1,4 +1,4 @@
-"""Targets and predictions for a store's images, back to boxes in source pixels."""
+"""Decoding of targets and logits for a store's images, to boxes in source pixels."""
 
 from collections.abc import Mapping
 
@@ -8,13 +8,12 @@ from yolo_encode.core.geometry import corners
 from yolo_encode.core.views import View
 from yolo_encode.encoders.decoding import distinct, row_boxes, rows_of
 from yolo_encode.encoders.postprocess import (
-    MAX_DETECTIONS,
     MIN_SCORE,
     NMS_IOU,
+    BatchDetections,
     Detections,
-    Found,
-    Predictions,
-    find_boxes,
+    Logits,
+    decode_logits,
 )
 from yolo_encode.encoders.rows import Rows
 from yolo_encode.store.cache import Cache, Indices, Views
@@ -29,7 +28,7 @@ def decode_targets(
     view: Views = None,
     targets: Rows | Mapping[int, Array] | None = None,
 ) -> list[Detections]:
-    """Each encoded box once, for each image.
+    """Decode each image's targets, giving each encoded box once.
 
     Args:
         cache: The store.
@@ -47,37 +46,39 @@ def decode_targets(
     if rows.grid != grid or len(rows) != len(views):
         raise UsageError("The rows do not have the length of `indices` and the size of `view`.")
     boxes = distinct(row_boxes(rows)[0], grid)
-    found = Found(boxes.image, corners(boxes), boxes.label, np.ones(len(boxes.label), np.float32))
-    return found.detections(sizes, views, cache.settings.resize)
+    columns = corners(boxes), boxes.label, np.ones(len(boxes.label), np.float32)
+    found = BatchDetections.split(boxes.image, columns, len(views))
+    return found.to_source(sizes, views, cache.settings.resize)
 
 
 def decode_predictions(
     cache: Cache,
     indices: Indices,
     view: Views,
-    predictions: Predictions,
+    predictions: Logits,
     *,
     min_score: float = MIN_SCORE,
     nms_iou: float = NMS_IOU,
-    most: int = MAX_DETECTIONS,
+    most: int | None = None,
 ) -> list[Detections]:
-    """A model's output for a store's images, as each image's best boxes.
+    """Decode a model's output for a store's images into each image's best boxes.
 
     Args:
         cache: The store.
         indices: The images, as in `batch.indices`.
         view: One name, or one for each index as in `batch.views`. None is the first.
         predictions: Logits as the loss takes them: `{stride: logits}`, or `(conf, cls, box)`.
-        min_score: The least objectness times class probability that a box may have.
+        min_score: The lowest objectness times class probability that a box may have.
         nms_iou: A box is dropped if it has more IoU with a better one of its class.
-        most: The most boxes an image.
+        most: The limit on an image's boxes. By default that of `cache.recipe`.
     """
     sizes, views = _sources(cache, indices, view)
     if not views:
         return []
     grid = cache.encoder.grid(views[0].size)
-    found = find_boxes(grid, predictions, len(views), min_score, nms_iou, most)
-    return found.detections(sizes, views, cache.settings.resize)
+    most = cache.recipe.most if most is None else most
+    found = decode_logits(grid, predictions, len(views), min_score, nms_iou, most)
+    return found.to_source(sizes, views, cache.settings.resize)
 
 
 def _sources(cache: Cache, indices: Indices, view: Views) -> tuple[Array, list[View]]:

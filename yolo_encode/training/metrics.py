@@ -1,114 +1,35 @@
-"""Average precision, as COCO defines it, of detections against a store's own boxes."""
+"""Average precision, as COCO defines it, of detections against a store's boxes."""
 
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
+from torch import distributed
 
 from yolo_encode.core.annotations import Kind
 from yolo_encode.core.geometry import overlap
-from yolo_encode.encoders.postprocess import Detections
+from yolo_encode.core.overlaps import overlapping_between
+from yolo_encode.encoders.postprocess import Detections, detection_columns
 from yolo_encode.store.cache import Cache
-from yolo_encode.support import limits
-from yolo_encode.support.arrays import Array, ranges, to_numpy
+from yolo_encode.support.arrays import Array
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.text import quote
 
-THRESHOLDS = np.linspace(0.5, 0.95, 10)
-_PAIRS_AT_ONCE = 1 << 18  # bounds the memory that crowded images take
+IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+RECALL_THRESHOLDS = np.linspace(0, 1, 101)
+
+ByImage = dict[int, list[Array]]
+"""Each image's boxes, labels and scores, by its index in the store."""
 
 
-class Grouped(NamedTuple):
-    """Boxes, of which only those in one group can match: one class in one image."""
-
-    group: Array  # int64 [n]
-    xyxy: Array  # float64 [n, 4]
-
-    def take(self, index: Array) -> "Grouped":
-        return Grouped(self.group[index], self.xyxy[index])
-
-
-def judge(found: Grouped, truth: Grouped, kinds: Array) -> tuple[Array, Array]:
-    """The hits and the false ones, each bool `[thresholds, n]`, of detections by falling score.
-
-    `kinds` has the `Kind` of each true box, of which only the plain ones are there to be found.
-    """
-    excuse = np.zeros(len(found.group))  # up to this threshold a detection is not false
-    for detection, _, share in _overlaps(found, truth.take(kinds == Kind.CROWD), crowds=True):
-        np.maximum.at(excuse, detection, share)
-
-    single = kinds != Kind.CROWD
-    parts = zip(*_overlaps(found, truth.take(single), crowds=False), strict=True)
-    detection, box, iou = map(np.concat, parts)
-    order = np.lexsort((-box, -iou, detection))
-    detection, box, iou = detection[order], box[order], iou[order]
-
-    # As in VOC's devkit, a detection is of a difficult box if it overlaps no other box more.
-    difficult = kinds[single][box] == Kind.DIFFICULT
-    nearest = np.diff(detection, prepend=-1) != 0
-    excused = detection[nearest & difficult]
-    np.maximum.at(excuse, excused, iou[nearest & difficult])
-    candidate = ~difficult & ~np.isin(detection, excused)
-
-    hits = np.zeros((len(THRESHOLDS), len(excuse)), bool)
-    for row, threshold in zip(hits, THRESHOLDS, strict=True):
-        close = candidate & (iou >= threshold)
-        row[_greedy(detection[close].tolist(), box[close].tolist())] = True
-    return hits, ~hits & (excuse < THRESHOLDS[:, None])
-
-
-def _greedy(detections: list[int], boxes: list[int]) -> list[int]:
-    """The detections that get a box, when each in turn takes the first free one of its pairs."""
-    finders: dict[int, int] = {}
-    latest = -1
-    for detection, box in zip(detections, boxes, strict=True):
-        if detection != latest and box not in finders:
-            finders[box] = latest = detection
-    return list(finders.values())
-
-
-def _overlaps(found: Grouped, truth: Grouped, crowds: bool) -> Iterator[tuple[Array, Array, Array]]:
-    """The pairs that reach the lowest threshold, in parts: detection, box and overlap.
-
-    The overlap is the IoU or, with a crowd, the share of the detection that lies inside it.
-    """
-    # With an IoU of a half, a box's centre lies inside the detection. So of a group's boxes,
-    # ordered by their centres, only those between the detection's sides need a look.
-    keys = _key(truth.group, (truth.xyxy[:, 0] + truth.xyxy[:, 2]) / 2)
-    order = np.argsort(keys)
-    left, right = (-np.inf, np.inf) if crowds else (found.xyxy[:, 0], found.xyxy[:, 2])
-    first: Array = np.searchsorted(keys[order], _key(found.group, left), "left")
-    counts: Array = np.searchsorted(keys[order], _key(found.group, right), "right") - first
-
-    cuts = np.searchsorted(counts.cumsum(), np.arange(_PAIRS_AT_ONCE, counts.sum(), _PAIRS_AT_ONCE))
-    for part in np.split(np.arange(len(counts)), cuts):
-        own, place = ranges(first[part], first[part] + counts[part])
-        detection, box = part[own], order[place]
-        ours, theirs = found.xyxy.take(detection, axis=0), truth.xyxy.take(box, axis=0)
-        shared, whole, true_area = overlap(ours.T, theirs.T)
-        if not crowds:
-            whole += true_area - shared
-        share = np.divide(shared, whole, out=np.zeros_like(shared), where=shared > 0)
-        close = share >= THRESHOLDS[0]
-        yield detection[close], box[close], share[close]
-
-
-def _key(group: Array, x: Array) -> Array:
-    """Orders by group, and then by x in whole pixels."""
-    return group * (limits.IMAGE_SIDE + 1) + np.clip(x, 0, limits.IMAGE_SIDE).astype(np.int64)
-
-
-_RECALLS = np.linspace(0, 1, 101)
-
-
-class _Pair(NamedTuple):
+class _APs(NamedTuple):
     ap: float
     ap50: float
 
 
-class Score(_Pair):
+class Score(_APs):
     """Unpacks as `ap, ap50`: the mean over IoU 0.5 to 0.95, and the value at 0.5, from 0 to 1.
 
     `by_class` has the `Score` of each class that has a box to find, by its name.
@@ -117,91 +38,157 @@ class Score(_Pair):
     by_class: Mapping[str, "Score"] = MappingProxyType({})
 
 
-def evaluate(cache: Cache, detections: Mapping[int, Detections]) -> Score:
+def evaluate(
+    cache: Cache,
+    detections: Mapping[int, Detections | Mapping[str, Array]],
+    *,
+    gather: bool | None = None,
+) -> Score:
     """Score all of the detections, on all of the store's images.
 
-    Crowds and difficult boxes are there to be found if the store kept them. Otherwise a detection
-    of one counts neither for nor against.
+    Crowds and difficult boxes have to be found only if the store kept them. Otherwise a detection
+    of one is ignored.
 
     Args:
-        cache: The store whose boxes are the truth.
-        detections: By the image's index in the store, with boxes in source pixels. In an image
-            that is left out, nothing was found.
+        cache: The store whose boxes are the ground truth.
+        detections: `Detections` or torchvision's dicts, in source pixels, by the image's index in
+            the store. In an image that is left out, nothing was found.
+        gather: Under `torch.distributed`, True joins the detections of all ranks, which must all
+            call this, and False scores this rank's alone. It is needed if images are left out.
     """
-    data, classes = cache.boxes, len(cache.classes)
-    kinds = np.where(data.kept(cache.settings.kept_kinds), Kind.PLAIN, data.kinds)
-    wanted = np.bincount(data.labels[kinds == Kind.PLAIN], minlength=classes)
-    if not wanted.any():
+    truth, classes = cache.boxes, len(cache.classes)
+    kinds = np.where(truth.kept(cache.settings.kept_kinds), Kind.PLAIN, truth.kinds)
+    positives = np.bincount(truth.labels[kinds == Kind.PLAIN], minlength=classes)
+    if not positives.any():
         raise UsageError(f"{cache.name} has no box to find, so there is no score.")
 
-    image, xyxy, label, score = _columns(detections, len(cache), classes)
+    by_image = _gather(_read_detections(detections, len(cache)), len(cache), gather)
+    image, xyxy, label, score = _concat(by_image, classes)
     order = np.lexsort((image, -score, label))
-    found = Grouped(image * classes + label, xyxy).take(order)
-    hits, false = judge(found, Grouped(data.image * classes + data.labels, data.xyxy), kinds)
+    group, true_group = (image * classes + label)[order], truth.image * classes + truth.labels
+    matches = match_detections(xyxy[order].T, group, truth.xyxy.T, true_group, kinds)
 
     edges, by_class = np.searchsorted(label[order], np.arange(classes + 1)), {}
-    for number in np.flatnonzero(wanted):
-        own = slice(edges[number], edges[number + 1])
-        aps = _average_precisions(hits[:, own], false[:, own], wanted[number])
-        by_class[cache.classes[number]] = Score(float(aps.mean()), float(aps[0]))
+    for i in np.flatnonzero(positives):
+        true_positives, false_positives = (x[:, edges[i] : edges[i + 1]] for x in matches)
+        aps = _average_precisions(true_positives, false_positives, positives[i])
+        by_class[cache.classes[i]] = Score(float(aps.mean()), float(aps[0]))
     result = Score(*np.mean(list(by_class.values()), axis=0).tolist())
     result.by_class = by_class
     return result
 
 
-def _average_precisions(hits: Array, false: Array, wanted: int) -> Array:
-    """One class's, at each threshold: the mean over `_RECALLS` of the best precision from there."""
-    found = hits.cumsum(axis=1)
-    threshold, detection = np.nonzero(hits)
-    true, wrong = found[threshold, detection], false.cumsum(axis=1)[threshold, detection]
-    precision = np.zeros((len(hits), wanted))  # at the first hit, the second, and so on
-    precision[threshold, true - 1] = true / (true + wrong)
-    best = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
-    return best[:, np.searchsorted(np.arange(1, wanted + 1) / wanted, _RECALLS)].mean(axis=1)
+def match_detections(
+    boxes: Array, group: Array, truth: Array, true_group: Array, kinds: Array
+) -> tuple[Array, Array]:
+    """Mark the true and the false positives, each as bool `[thresholds, n]`.
+
+    Args:
+        boxes: The detections' `[4, n]` corners, by falling score.
+        group: A number for each detection's image and class. Only boxes in one group can match.
+        truth: The true boxes' `[4, m]` corners.
+        true_group: Their groups.
+        kinds: Their `Kind`s. Only the plain ones have to be found.
+    """
+    ignore_up_to = np.zeros(len(group))  # up to this threshold, a detection is not false
+    is_crowd = kinds == Kind.CROWD
+    crowds = truth[:, is_crowd]
+    detection, crowd, _ = overlapping_between(boxes, group, crowds, true_group[is_crowd], 0)
+    inside, area, _ = overlap(boxes[:, detection], crowds[:, crowd])
+    np.maximum.at(ignore_up_to, detection, inside / area)
+
+    objects = truth[:, ~is_crowd], true_group[~is_crowd]
+    detection, box, iou = overlapping_between(boxes, group, *objects, IOU_THRESHOLDS[0])
+    order = np.lexsort((-box, -iou, detection))
+    detection, box, iou = detection[order], box[order], iou[order]
+
+    # As in VOC's devkit, a detection is of a difficult box if it overlaps no other box more.
+    difficult = kinds[~is_crowd][box] == Kind.DIFFICULT
+    ignore = difficult & (np.diff(detection, prepend=-1) != 0)
+    np.maximum.at(ignore_up_to, detection[ignore], iou[ignore])
+    candidate = ~difficult & ~np.isin(detection, detection[ignore])
+
+    true_positives = np.zeros((len(IOU_THRESHOLDS), len(group)), bool)
+    for row, threshold in zip(true_positives, IOU_THRESHOLDS, strict=True):
+        close = candidate & (iou >= threshold)
+        row[_match_greedily(detection[close].tolist(), box[close].tolist())] = True
+    return true_positives, ~true_positives & (ignore_up_to < IOU_THRESHOLDS[:, None])
 
 
-def _columns(detections: Mapping[int, Detections], images: int, classes: int) -> list[Array]:
-    """The image, box, label and score of every detection, once they are checked."""
+def _match_greedily(detections: list[int], boxes: list[int]) -> list[int]:
+    """List the detections that get a box, when each takes the first free one among its pairs."""
+    matches: dict[int, int] = {}
+    last_matched = -1
+    for detection, box in zip(detections, boxes, strict=True):
+        if detection != last_matched and box not in matches:
+            matches[box] = last_matched = detection
+    return list(matches.values())
+
+
+def _average_precisions(true_positives: Array, false_positives: Array, positives: int) -> Array:
+    """Compute one class's AP at each IoU threshold, given how many boxes it has to find."""
+    threshold, detection = np.nonzero(true_positives)
+    tp, fp = (x.cumsum(axis=1)[threshold, detection] for x in (true_positives, false_positives))
+    precision = np.zeros((len(IOU_THRESHOLDS), positives))  # at the first match, the second...
+    precision[threshold, tp - 1] = tp / (tp + fp)
+    envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
+    recall = np.arange(1, positives + 1) / positives
+    return envelope[:, np.searchsorted(recall, RECALL_THRESHOLDS)].mean(axis=1)
+
+
+def _gather(by_image: ByImage, image_count: int, gather: bool | None) -> ByImage:
+    """Join the ranks' detections. An image that the sampler gave to two ranks counts once."""
+    running = distributed.is_available() and distributed.is_initialized()
+    ranks = distributed.get_world_size() if running else 1
+    if ranks > 1 and gather:
+        parts: list[ByImage] = [{}] * ranks
+        distributed.all_gather_object(parts, by_image)
+        return {index: columns for part in parts for index, columns in part.items()}
+    # Gathering unasked would wait for ever if the other ranks do not call `evaluate`.
+    if ranks > 1 and gather is None and len(by_image) < image_count:
+        raise UsageError(
+            f"This is one of {ranks} ranks, and has detections for {len(by_image):,} of "
+            f"{image_count:,} images. Call evaluate(..., gather=True) on every rank. To score on "
+            "one rank, give its Loader world_size=1, or pass gather=False if the rest had no box."
+        )
+    return by_image
+
+
+def _read_detections(detections: Mapping[int, Any], image_count: int) -> ByImage:
     if not isinstance(detections, Mapping):
         raise UsageError("Give the detections as a dict, by the image's index in the store.")
-    by_index = {_index(key, images): own for key, own in detections.items()}
+    by_index = {_check_index(key, image_count): value for key, value in detections.items()}
     if len(by_index) < len(detections):  # as tensors, equal numbers are different keys
         raise UsageError("The detections have two entries for one image.")
-    parts = [(np.empty(0, np.int64), np.empty((0, 4)), np.empty(0), np.empty(0))]
-    for index, own in by_index.items():
-        xyxy, label, score = map(_floats, (own.boxes, own.labels, own.scores))
-        if xyxy.size or label.size or score.size:
-            if label.ndim != 1 or (xyxy.shape, score.shape) != ((len(label), 4), label.shape):
-                raise UsageError(f"Image {index}: boxes are [n, 4], and labels and scores [n].")
-            parts.append((np.full(len(label), index), xyxy, label, score))
-    image, xyxy, label, score = map(np.concat, zip(*parts, strict=True))
-
-    ordered = (xyxy[:, 0] <= xyxy[:, 2]) & (xyxy[:, 1] <= xyxy[:, 3])
-    known = (label >= 0) & (label < classes) & (label == np.floor(label))
-    for right, rule in [
-        (ordered & np.isfinite(xyxy).all(axis=1), "boxes are finite x1, y1, x2, y2, in that order"),
-        (known, f"labels are whole numbers from 0 to {classes - 1}, not category ids"),
-        (~np.isnan(score), "scores are numbers, not NaN"),
-    ]:
-        if not right.all():
-            raise UsageError(f"Image {image[right.argmin()]}: {rule}.")
-    return [image, xyxy, label.astype(np.int64), score]
+    return {index: detection_columns(value, index) for index, value in by_index.items()}
 
 
-def _floats(values: Array) -> Array:
-    if hasattr(values, "detach"):  # NumPy has no bfloat16, and some GPUs no float64
-        values = to_numpy(values.cpu().double())
-    return np.asarray(values, np.float64)
-
-
-def _index(key: Any, images: int) -> int:
+def _check_index(key: Any, image_count: int) -> int:
     try:
         index = operator.index(key)
     except TypeError:
         index = -1
-    if isinstance(key, bool) or not 0 <= index < images:
+    if isinstance(key, bool) or not 0 <= index < image_count:
         raise UsageError(
-            f"The key {quote(key)} is not an index of the store's images, 0 to {images - 1}. "
+            f"The key {quote(key)} is not an index of the store's images, 0 to {image_count - 1}. "
             "Use batch.indices, not ids or file names."
         )
     return index
+
+
+def _concat(by_image: ByImage, classes: int) -> list[Array]:
+    """Join all detections into columns of image, box, label and score, and check their values."""
+    parts = [(np.full(len(columns[0]), index), *columns) for index, columns in by_image.items()]
+    empty = np.empty(0, np.int64), np.empty((0, 4)), np.empty(0), np.empty(0)
+    image, xyxy, label, score = map(np.concat, zip(empty, *parts, strict=True))
+
+    ordered = (xyxy[:, 0] <= xyxy[:, 2]) & (xyxy[:, 1] <= xyxy[:, 3])
+    known = (label >= 0) & (label < classes) & (label == np.floor(label))
+    for valid, rule in [
+        (ordered & np.isfinite(xyxy).all(axis=1), "boxes are finite x1, y1, x2, y2, in that order"),
+        (known, f"labels are whole numbers from 0 to {classes - 1}, not category ids"),
+        (~np.isnan(score), "scores are numbers, not NaN"),
+    ]:
+        if not valid.all():
+            raise UsageError(f"Image {image[valid.argmin()]}: {rule}.")
+    return [image, xyxy, label.astype(np.int64), score]
