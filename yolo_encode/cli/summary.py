@@ -6,7 +6,14 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import asdict
 
 from yolo_encode.cli.terminal import Attention, echo
-from yolo_encode.core.summary import FINDING_TITLES, Finding, ViewCounts, in_bytes, nonzero_counts
+from yolo_encode.core.summary import (
+    FINDING_TITLES,
+    Finding,
+    TileCounts,
+    ViewCounts,
+    in_bytes,
+    nonzero_counts,
+)
 from yolo_encode.pipeline.build import BuildResult
 from yolo_encode.store.contents import Contents, read_contents
 from yolo_encode.store.locations import is_url, locate
@@ -40,10 +47,11 @@ def content_lines(headline: str, contents: Contents) -> Iterator[str]:
     manifest = contents.manifest
     summary, boxes = manifest.summary, manifest.summary.boxes
     size = in_bytes(sum(entry.size for entry in contents.files.values()))
-    yield (
-        f"{headline}: {count(summary.images, 'image')}, {count(boxes.kept, 'box')}, "
-        f"{count(len(manifest.classes), 'class')}, {size}"
-    )
+    images = count(summary.images, "image")
+    if tiles := summary.tiles:
+        images = f"{count(summary.images, 'tile')} of {count(tiles.images, 'image')}"
+    classes = count(len(manifest.classes), "class")
+    yield f"{headline}: {images}, {count(boxes.kept, 'box')}, {classes}, {size}"
     if manifest.pixel_bytes:
         view = manifest.settings.pixel_view.name
         yield f"  Images stored at {view}: {in_bytes(manifest.pixel_bytes)} of disk"
@@ -51,26 +59,41 @@ def content_lines(headline: str, contents: Contents) -> Iterator[str]:
         kinds = asdict(boxes)
         line = f"  {count(kinds.pop('read'), 'box')} read: {nonzero_counts(kinds)}"
         yield Attention(line) if boxes.invalid or boxes.unlisted else line
+    if tiles:
+        yield from _tile_lines(tiles)
+
+
+def _tile_lines(tiles: TileCounts) -> Iterator[str]:
+    shown = {"whole": tiles.whole, "only in parts": tiles.cut, "in no tile": tiles.missed}
+    if boxes := nonzero_counts(shown):
+        yield f"  The tiles have {count(tiles.pieces, 'box')}. Of the images' boxes: {boxes}"
+    if empty := nonzero_counts({"kept": tiles.empty, "left out": tiles.empty_dropped}):
+        yield f"  Tiles without boxes: {empty}"
+    if tiles.cut or tiles.missed:
+        option = "--tile" if tiles.missed else "--tile-overlap or --tile"
+        yield Attention(f"  To have more boxes whole in some tile, use a larger {option}.")
 
 
 def target_lines(manifest: Manifest) -> Iterator[str]:
     """Say what became of the kept boxes in each view, and what would serve them better."""
     summary, views_by_outcome = manifest.summary, defaultdict(list)
     for view, counts in summary.views.items():
-        views_by_outcome[_outcome(counts, summary.boxes.kept)].append(view)
+        views_by_outcome[_outcome(counts)].append(view)
     for outcome, views in views_by_outcome.items():
         line = f"  {join_truncated(views)}: {outcome}"
-        yield Attention(line) if summary.views[views[0]].encoded < summary.boxes.kept else line
+        counts = summary.views[views[0]]
+        yield Attention(line) if counts.tiny or counts.lost else line
     warnings = summary.fit.warnings() if summary.fit else ()
     for line in (*warnings, *manifest.settings.advice(summary.views.values())):
         yield Attention(f"  {line}")
 
 
-def _outcome(view: ViewCounts, kept: int) -> str:
+def _outcome(view: ViewCounts) -> str:
     counts = nonzero_counts({"encoded": view.encoded, "tiny": view.tiny, "lost": view.lost})
     if not view.lost:
         return counts or "no boxes"
     causes = {"shared a cell": view.lost - view.unmatched, "fit no anchor": view.unmatched}
+    kept = view.encoded + view.tiny + view.lost
     return f"{counts} ({view.lost / kept:.1%}: {nonzero_counts(causes)})"
 
 

@@ -62,6 +62,18 @@ class ViewCounts(Struct):
     unmatched: int
 
 
+class TileCounts(Struct):
+    """The account of `--tile`: kept = whole + cut + missed. A view's counts add up to `pieces`."""
+
+    images: int  # that were cut into tiles; `Summary.images` counts the tiles
+    empty: int  # stored tiles without boxes
+    empty_dropped: int  # by --empty-tiles
+    whole: int  # kept boxes that some tile shows whole
+    cut: int  # those that tiles show only in parts
+    missed: int  # those of which no tile shows a tenth
+    pieces: int  # the kept boxes of all tiles
+
+
 class BoxFit(Struct):
     """The fractions of the kept boxes that are small, or far from every anchor, in one view."""
 
@@ -91,6 +103,7 @@ class Summary(Struct):
     findings: dict[str, int]
     examples: list[Finding]
     fit: BoxFit | None = None  # None without boxes, and in formats 1 and 2
+    tiles: TileCounts | None = None
 
 
 class ClassChanges(NamedTuple):
