@@ -71,6 +71,8 @@ class Annotations(BoxColumns):
     counts: BoxCounts
     findings: list[Finding]
     lookups: list[Lookup]
+    # The class numbers of the YOLO sources with their names, before --rename and --classes.
+    yolo_names: tuple[tuple[int, str], ...] = ()
 
     # What a build from these annotations needs of their reader.
     source_paths: list[Path] = field(default_factory=lambda: [Path("Annotations.from_boxes")])

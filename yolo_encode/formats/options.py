@@ -91,6 +91,8 @@ class ReadOptions:
     """Which images and boxes are read, and what is made of bad ones."""
 
     source_format: str
+    # The `yolo_names` of the --like store, for a YOLO dataset that has no names.
+    like_names: tuple[tuple[int, str], ...] = ()
 
     splits: tuple[str, ...] = option(
         "A split's name, the path of a list of images, or `all`.",
