@@ -95,8 +95,12 @@ def in_threads(
     workers = min(cores(), most or len(items), len(items))
     if workers < 2:
         yield from map(work, items)
-    else:
-        yield from _in_order(ThreadPoolExecutor(workers), work, items, max(ahead, 2 * workers))
+        return
+    pool = ThreadPoolExecutor(workers)
+    try:
+        yield from ordered_map(pool, work, items, max(ahead, 2 * workers))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def in_processes(
@@ -118,24 +122,27 @@ def in_processes(
 
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (work,))
     try:
-        yield from _in_order(pool, _call, items, ahead=len(items))
+        yield from ordered_map(pool, _call, items, len(items))
     except BrokenExecutor:
         raise Error("A worker process was killed, perhaps for lack of memory.") from None
-
-
-def _in_order(
-    pool: Executor, work: Callable[[Item], Result], items: Sequence[Item], ahead: int
-) -> Generator[Result]:
-    pending: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) >= ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def ordered_map(
+    pool: Executor, work: Callable[[Item], Result], items: Iterable[Item], max_pending: int
+) -> Generator[Result]:
+    """Yield each item's result in order, with at most `max_pending` submitted and not yielded.
+
+    Items are drawn only as they are needed. The caller shuts the pool down.
+    """
+    pending: deque[Future[Result]] = deque()
+    for item in items:
+        pending.append(pool.submit(work, item))
+        if len(pending) >= max_pending:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
 
 
 def _start(work: Callable[[Any], Any]) -> None:
