@@ -20,7 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Only(NamedTuple):
-    """An option applies only while an earlier `setting` has one of `values`."""
+    """An option applies only while an earlier `setting` has one of `values`, or any if empty."""
 
     setting: str
     values: tuple[str, ...]
@@ -63,7 +63,10 @@ class Option:
         return f"{self.help} [default: {self.default}]"
 
     def applies(self, settings: Mapping[str, Any]) -> bool:
-        return self.only is None or settings.get(self.only.setting) in self.only.values
+        if self.only is None:
+            return True
+        value = settings.get(self.only.setting)
+        return value in self.only.values if self.only.values else in_use(value)
 
     def value(self, given: Any) -> Any:
         """The setting for what a user gave, once its type is checked."""
