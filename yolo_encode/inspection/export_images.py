@@ -1,0 +1,170 @@
+"""The image files of an export: safe names, and content that every tool decodes as we do."""
+
+import os
+import re
+import shutil
+import unicodedata
+from io import BytesIO
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image
+
+from yolo_encode.images.decoding import decode_bytes
+from yolo_encode.images.headers import (
+    NotAnImage,
+    contradiction,
+    header_of,
+    open_with_pillow,
+    same_shape,
+    unreadable,
+)
+from yolo_encode.images.resizing import resized
+from yolo_encode.store.cache import Cache
+from yolo_encode.support.errors import InputError, UsageError
+from yolo_encode.support.text import printable
+
+# The formats that are kept, by Pillow's names. Anything else becomes PNG.
+_SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "PNG": ".png", "BMP": ".bmp", "WEBP": ".webp"}
+_IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|bmp|webp|tiff?|gif|p[bgnp]m|jp2|avif|mpo)\Z", re.I)
+# What some file system refuses or hides, and the ~ that marks a repeated name.
+_UNSAFE = re.compile(r'\A\.|[\x00-\x1f\x7f<>:"|?*~\ud800-\udfff]')
+_MAX_STEM_BYTES = 230
+_JPEG_END = b"\xff\xd9"
+
+
+class FileStems:
+    """The stem of each image's exported files. No two are equal, whatever their letter case."""
+
+    def __init__(self, cache: Cache, images: "ImageWriter | None") -> None:
+        self._file_names, self._images = cache.file_names, images
+        stems = (self._stem(index).casefold() for index in range(len(cache)))
+        hashes = np.fromiter(map(hash, stems), np.int64)
+        self._is_first = np.zeros(len(cache), bool)
+        self._is_first[np.unique(hashes, return_index=True)[1]] = True
+
+    def __getitem__(self, index: int) -> str:
+        return self._stem(index) + ("" if self._is_first[index] else f"~{index}")
+
+    def _stem(self, index: int) -> str:
+        path = (self._images and self._images.source_file(index)) or self._file_names[index]
+        name = unicodedata.normalize("NFC", path.replace("\\", "/").rpartition("/")[2])
+        stem = _UNSAFE.sub("_", _IMAGE_SUFFIX.sub("", name)) or "image"
+        return stem.encode()[:_MAX_STEM_BYTES].decode(errors="ignore")
+
+
+class ImageWriter:
+    """Writes a store's images upright, in 8 bits, and at the size that their boxes refer to."""
+
+    def __init__(
+        self,
+        cache: Cache,
+        folders: list[str] | None,
+        output: Path,
+        *,
+        link: bool,
+        applies_exif: bool,
+        any_scale: bool,
+    ) -> None:
+        self._images, self._settings = cache.pictures(folders), cache.settings
+        self._sizes, self._replaced = cache.boxes.sizes, output / "images"
+        self._link, self._any_scale = link, any_scale
+        self._may_keep_exif = applies_exif and cache.settings.exif == "apply"
+        if not self.source_file(0):
+            self._images.check_at_hand()
+
+    def source_file(self, index: int) -> str | None:
+        """Return the path of the image's file, or None if its stored copy is to be taken."""
+        files = self._images.files
+        return None if self._images.stored and not files.find(index) else files.path(index)
+
+    def write(self, index: int, stem: str) -> tuple[str, bool]:
+        """Write an image at `stem`. Return its suffix, and whether it had to be encoded anew."""
+        if not (path := self.source_file(index)):
+            pixels = self._images.unplaced(index, self._settings.pixel_view)
+            return self._encode(index, pixels, stem), True
+        if Path(real_path := os.path.realpath(path)).is_relative_to(self._replaced):
+            raise UsageError(f"The export would replace its own source, {path}. Give another -o.")
+        try:
+            with open(path, "rb") as file:
+                header, exif = header_of(file), self._settings.exif
+                if problem := contradiction(path, header, self._size(index), exif):
+                    raise InputError(problem)
+                if suffix := self._copy(index, file, real_path, stem):
+                    return suffix, False
+                file.seek(0)
+                return self._encode(index, decode_bytes(file.read(), exif, None).pixels, stem), True
+        except NotAnImage as error:
+            raise InputError(f"{printable(path)} {unreadable(error)}. Replace it.") from None
+
+    def _copy(self, index: int, file: BinaryIO, path: str | None, stem: str) -> str | None:
+        """Copy or link a file that needs no new pixels, and return its suffix."""
+        file.seek(0)
+        header, exif = header_of(file), self._settings.exif
+        pixels_start = file.tell()
+        try:
+            image = open_with_pillow(file)
+        except NotAnImage:
+            return None
+        suffix = _SUFFIXES.get(image.format or "")
+        if not suffix or not _is_plain(image) or not self._fits(index, header.size(exif)):
+            return None
+        # Pillow also takes an orientation from XMP, which we do not.
+        orientations = {header.orientation, Image.Image.getexif(image).get(_ORIENTATION, 1)}
+        is_jpeg = suffix == ".jpg"
+        turns_alike = orientations == {1} or (
+            is_jpeg and self._may_keep_exif and len(orientations) == 1
+        )
+        file.seek(-2, os.SEEK_END)
+        # ultralytics writes over a JPEG that has anything after its end marker.
+        if path and turns_alike and (not is_jpeg or file.read() == _JPEG_END):
+            suffix = ".jpeg" if is_jpeg and path.lower().endswith(".jpeg") else suffix
+            (os.symlink if self._link else shutil.copyfile)(path, stem + suffix)
+            return suffix
+        if not is_jpeg or not (turns_alike or header.turn(exif) == 1):
+            return None
+        file.seek(0)
+        data = file.read()
+        if (end := data.rfind(_JPEG_END, pixels_start)) < 0:
+            return None
+        data = data[:end] + _JPEG_END
+        Path(stem + suffix).write_bytes(data if turns_alike else _without_metadata(data))
+        return suffix
+
+    def _encode(self, index: int, pixels: Any, stem: str) -> str:
+        """Write PNG, which keeps every value, unless the image must be resized anyway."""
+        suffix, options = ".png", []
+        if not self._fits(index, (pixels.shape[1], pixels.shape[0])):
+            pixels = resized(pixels, self._size(index))
+            suffix, options = ".jpg", [cv2.IMWRITE_JPEG_QUALITY, 95]
+        _, data = cv2.imencode(suffix, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), options)
+        Path(stem + suffix).write_bytes(data.data)
+        return suffix
+
+    def _fits(self, index: int, size: tuple[int, int]) -> bool:
+        wanted = self._size(index)
+        return same_shape(size, wanted) if self._any_scale else size == wanted
+
+    def _size(self, index: int) -> tuple[int, int]:
+        width, height = self._sizes[index].tolist()
+        return width, height
+
+
+_ORIENTATION = ExifTags.Base.Orientation
+
+
+def _is_plain(image: Any) -> bool:
+    """Tell whether an opened file holds opaque grey or RGB values of at most 8 bits."""
+    is_deep = image.format == "PNG" and ";16" in image.tile[0].args
+    return image.mode in ("RGB", "L", "P", "1") and not (is_deep or image.has_transparency_data)
+
+
+def _without_metadata(jpeg: bytes) -> bytes:
+    """Take out the APP1 segments, which hold EXIF and XMP."""
+    image: Any = open_with_pillow(BytesIO(jpeg))
+    for marker, payload in image.applist:
+        if marker == "APP1":
+            jpeg = jpeg.replace(b"\xff\xe1" + (len(payload) + 2).to_bytes(2) + payload, b"", 1)
+    return jpeg
