@@ -121,3 +121,23 @@ def test_info_shows_classes_arrays_and_every_finding(tmp_path, out):
     text = run("info", out).stdout
     for words in ("a.json: annotation 32 (id 29", "[1, 52, 52, 3, 6]", "8: 10,13 16,30", "stretch"):
         assert words in text
+
+
+@pytest.mark.parametrize("augment", [None, yolo_encode.Augment()], ids=["plain", "augmented"])
+@pytest.mark.parametrize("name", ["pixels/c/0/0/0/0", "boxes/xyxy/c/0/0", TABLE])
+def test_a_file_that_is_cut_just_after_its_check_is_an_error(out, name, augment, monkeypatch):
+    """`cp -r` empties each file first. Reading on through a map would kill the process."""
+    build(SAMPLE / "coco/val.json", out, size=32, store_images=True)
+    loader, fstat = yolo_encode.Loader(out, 4, augment=augment, threads=1), os.fstat
+    list(loader)
+
+    def fstat_then_truncate(descriptor):
+        if os.path.samestat(status := fstat(descriptor), os.stat(out / name)):
+            os.truncate(out / name, 0)
+        return status
+
+    monkeypatch.setattr(os, "fstat", fstat_then_truncate)
+    with pytest.raises(StoreError, match=f"{name} has changed its size"):
+        for batch in loader:
+            loader.cache.rows([0])  # augmented batches do not read these
+            assert len(batch.images) == 4

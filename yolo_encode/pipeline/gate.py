@@ -21,10 +21,14 @@ def check_dropped(summary: Summary, most: float | None) -> None:
     boxes = summary.boxes
     name, view = max(summary.views.items(), key=lambda item: item[1].tiny + item[1].lost)
     dropped = boxes.invalid + boxes.unlisted + view.tiny + view.lost
-    if dropped and 100 * dropped / boxes.read > most:
+    total, missed = boxes.read, ""
+    if tiles := summary.tiles:  # a box that tiles show counts once for each of them
+        total += tiles.pieces - tiles.whole - tiles.cut
+        dropped, missed = dropped + tiles.missed, f"{tiles.missed:,} in no tile, "
+    if dropped and 100 * dropped / total > most:
         raise InputError(
-            f"{dropped:,} of {count(boxes.read, 'box')} ({dropped / boxes.read:.2%}) are dropped, "
+            f"{dropped:,} of {count(total, 'box')} ({dropped / total:.2%}) are dropped, "
             f"which is over --max-dropped {most:g}: {boxes.invalid:,} invalid, "
-            f"{boxes.unlisted:,} unlisted, and at {name} {view.tiny:,} tiny and {view.lost:,} "
-            "lost. A run without --max-dropped names them."
+            f"{boxes.unlisted:,} unlisted, {missed}and at {name} {view.tiny:,} tiny and "
+            f"{view.lost:,} lost. A run without --max-dropped names them."
         )

@@ -12,6 +12,7 @@ from yolo_encode.pipeline.entries import CleanEntries
 from yolo_encode.pipeline.gate import check_dropped
 from yolo_encode.pipeline.request import Request
 from yolo_encode.pipeline.targets import expected_pairs, write_targets
+from yolo_encode.pipeline.tiles import write_tiles
 from yolo_encode.store.manifest import ENCODER_VERSION, Manifest, store_key
 from yolo_encode.store.options import Settings
 from yolo_encode.store.publishing import staged
@@ -32,12 +33,14 @@ def make_store(store: Path, request: Request, device: Device) -> Manifest:
         data = replace(clean.data, lookups=clean.data.lookups + lookups)
         left_out = clean.left_out
         del clean  # it holds the boxes as they were parsed, which take more memory than `data`
+        data, tiles = write_tiles(writer, data, settings)
         used = _with_anchors(settings, data)
         views = write_targets(writer, data, used, device, request.progress)
         findings = dict(Counter(finding.kind for finding in data.findings))
         summary = Summary(
             device.name, len(data), data.counts, views, findings, first_few(data.findings)
         )
+        summary.tiles = tiles
         check_dropped(summary, request.run.max_dropped)
         manifest = Manifest(
             key=store_key(settings, request.digests, data.lookups, left_out),

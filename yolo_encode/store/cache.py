@@ -1,9 +1,9 @@
-"""What training reads."""
+"""`Cache`, which `open` returns: a store's targets, boxes and images, as training reads them."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ from yolo_encode.core.anchors import Anchors
 from yolo_encode.core.annotations import BoxColumns
 from yolo_encode.core.geometry import InputBoxes, to_input
 from yolo_encode.core.summary import Finding, Summary
-from yolo_encode.core.views import View, twin_name
+from yolo_encode.core.views import Size, View, twin_name
 from yolo_encode.encoders.encoder import Encoder
 from yolo_encode.encoders.layouts import Layout
 from yolo_encode.encoders.rows import ROW_WIDTH, Rows
@@ -24,6 +24,7 @@ from yolo_encode.store.reading import Store, no_such_view, open_store
 from yolo_encode.support.arrays import Array
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.files import Paths, StrPath, as_list
+from yolo_encode.support.text import count, join_truncated
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -57,7 +58,7 @@ def as_cache(store: Cache | StrPath) -> Cache:
 
 
 class Cache:
-    """A store's targets. It keeps serving the version that it as_cache, and can go to workers."""
+    """A store's targets. It keeps serving the version that it opened, and can go to workers."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -74,7 +75,9 @@ class Cache:
         return self.summary.images
 
     def __repr__(self) -> str:
-        return f"<Cache {self.name}: {len(self)} images, views {self.views}>"
+        images = count(len(self), "tile" if self.settings.tile else "image")
+        boxes, classes = count(self.summary.boxes.kept, "box"), count(len(self.classes), "class")
+        return f"<Cache {self.name}: {images}, {boxes}, {classes}, {join_truncated(self.views)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Cache, (self._store,)
@@ -89,7 +92,7 @@ class Cache:
         """What a model that is trained on this store must be saved with."""
         from yolo_encode.store.recipe import Recipe  # spares those who only read targets
 
-        return Recipe.of(self.classes, self.settings)
+        return Recipe.of(self.classes, self.settings, self.boxes)
 
     @property
     def ids(self) -> Sequence[str]:
@@ -105,37 +108,43 @@ class Cache:
         return self._store.boxes()
 
     @property
+    def tiles(self) -> Array | None:
+        """With `--tile`, int32 `[N, 4]`: each tile's left and top, and its whole image's size."""
+        return self._store.tiles
+
+    @property
     def source_names(self) -> list[str]:
         return self._store.source_names
 
     def findings(self) -> list[Finding]:
-        """All that the build noticed."""
+        """List all that the build noticed."""
         return self._store.findings()
 
     def advice(self, view: str | None = None) -> list[str]:
-        """What would keep the boxes that a view did not encode."""
+        """Say what would keep the boxes that a view did not encode."""
         counts = self.summary.views[self.view(view).name]
         return list(self._store.manifest.settings.advice([counts]))
 
     def pictures(self, images: Paths | None = None) -> Pictures:
-        """The images, from the folders `images` or else from those that the store remembers."""
+        """Open the images: the stored ones, or else the files in `images` or where they were."""
         from yolo_encode.store.images import Pictures  # targets alone are spared Pillow
 
         return Pictures(self._store, images)
 
     def check(self) -> None:
-        """Check every open file now, so that workers need not each do it on first use."""
+        """Check every open file and load the boxes now, so that workers need not each do it."""
         for column in self._store.columns.values():
-            column.get()
+            column.check()
+        self._store.boxes()
 
     def all_rows(self, view: str | None = None) -> Rows:
-        """The rows of every image in a view, as read-only NumPy arrays that are not copied."""
-        own = self.view(view)
-        table, offsets = (self._store.array(f"rows/{own.name}/{x}") for x in ("table", "offsets"))
-        return Rows(self.encoder.grid(own.size), table, offsets)
+        """Map the rows of every image in a view, as read-only NumPy arrays."""
+        found = self.view(view)
+        table, offsets = (self._store.array(f"rows/{found.name}/{x}") for x in ("table", "offsets"))
+        return Rows(self.encoder.grid(found.size), table, offsets)
 
     def view(self, name: str | None = None, flip: bool | None = None) -> View:
-        """The view of that name, or the first; with `flip`, its mirrored or plain twin."""
+        """Return the view of that name, or the first; with `flip`, its mirrored or plain twin."""
         name = name or self.views[0]
         if flip is not None:
             name = twin_name(name, flip)
@@ -144,11 +153,11 @@ class Cache:
         return self._store.views[name]
 
     def fates(self, view: str | None = None) -> Array:
-        """uint8 `[M]`: what became of each of `boxes` in a view, as docs/format.md numbers it."""
+        """Return uint8 `[M]`: what became of each box in a view, as docs/format.md numbers it."""
         return self._store.array(f"rows/{self.view(view).name}/fate")
 
     def __getitem__(self, index: int) -> dict[int, Tensor]:
-        """`{stride: dense tensor}` of one image, in the first view."""
+        """Return `{stride: dense tensor}` for one image, in the first view."""
         return {stride: batch[0] for stride, batch in self.dense([index]).items()}
 
     def dense(
@@ -160,7 +169,7 @@ class Cache:
         flip: Flips = None,
         layout: Layout | None = None,
     ) -> dict[int, Tensor]:
-        """`{stride: [B, ...]}`, made from the rows alone.
+        """Make the dense targets `{stride: [B, ...]}` from the rows alone.
 
         Args:
             indices: The images, in any order. They may repeat, or count from the end.
@@ -173,73 +182,76 @@ class Cache:
         return (rows if device is None else rows.to(device)).dense(layout)
 
     def sparse(self, indices: Indices, view: Views = None, *, flip: Flips = None) -> Rows:
-        """The rows of these images, as torch tensors. The arguments are those of `dense`."""
+        """Return the rows of these images as torch tensors. The arguments are those of `dense`."""
         return self.rows(indices, view, flip=flip).torch()
 
     def rows(self, indices: Indices, view: Views = None, *, flip: Flips = None) -> Rows:
-        """`sparse` as NumPy arrays, without importing torch."""
-        wanted, own, flips = self._request(indices, view, flip)
-        columns = {mirrored: self._columns(own.name, mirrored) for mirrored in set(flips)}
-        parts = []
-        for index, mirrored in zip(wanted, flips, strict=True):
-            offsets, table = columns[mirrored]
-            parts.append(table[offsets[index] : offsets[index + 1]])
-        joined = np.concatenate(parts) if parts else np.empty((0, ROW_WIDTH), np.float32)
-        edges = np.array([*accumulate(map(len, parts), initial=0)], np.int64)
-        return Rows(self.encoder.grid(own.size), joined, edges)
+        """Return what `sparse` does as NumPy arrays, without importing torch."""
+        images, views, size = self._resolve(indices, view, flip)
+        parts: dict[View, Iterator[bytes]] = {}
+        for one_view in set(views):
+            # A memoryview gives plain integers much faster than an array.
+            offsets = self._store.array(f"rows/{one_view.name}/offsets").data
+            pairs = zip(images, views, strict=True)
+            spans = [(offsets[i], offsets[i + 1]) for i, other in pairs if other == one_view]
+            parts[one_view] = iter(self._store.columns[f"rows/{one_view.name}/table"].read(spans))
+        ordered = [next(parts[one_view]) for one_view in views]
+        table = np.frombuffer(bytearray().join(ordered), "<f4").reshape(-1, ROW_WIDTH)
+        edges = np.array([*accumulate(map(len, ordered), initial=0)], np.int64) // (4 * ROW_WIDTH)
+        return Rows(self.encoder.grid(size), table, edges)
 
     def input_boxes(
         self, indices: Indices, view: Views = None, *, flip: Flips = None
     ) -> InputBoxes:
-        """The kept boxes of these images in input pixels, as torch tensors on the CPU.
+        """Return the kept boxes of these images in input pixels, as torch tensors on the CPU.
 
         Tiny boxes and those that lost their slot are among them. The arguments are those of
         `dense`.
         """
-        wanted, own, flips = self._request(indices, view, flip)
-        data = self.boxes.of_images(np.array(wanted, np.int64))
+        images, views, size = self._resolve(indices, view, flip)
+        data = self.boxes.of_images(np.array(images, np.int64))
         kept = data.kept(self.settings.kept_kinds)
         columns = data.xyxy[kept], data.labels[kept], data.image[kept]
-        boxes = to_input(*columns, data.sizes, View(*own.size), self.settings.resize)
-        mirrored = np.array(flips, bool)[boxes.image]
-        boxes = boxes._replace(cx=np.where(mirrored, own.width - boxes.cx, boxes.cx))
-        return InputBoxes.of(boxes, own.size).to("cpu")
+        boxes = to_input(*columns, data.sizes, View(*size), self.settings.resize)
+        mirrored = np.array([view.flip for view in views], bool)[boxes.image]
+        boxes = boxes._replace(cx=np.where(mirrored, size[0] - boxes.cx, boxes.cx))
+        return InputBoxes.of(boxes, size).to("cpu")
 
-    def _request(
+    def resolve(
+        self, indices: Indices, view: Views = None, flip: Flips = None
+    ) -> tuple[list[int], list[View]]:
+        """Check the arguments of `dense`, and return each image's index from 0 and its view."""
+        return self._resolve(indices, view, flip)[:2]
+
+    def _resolve(
         self, indices: Indices, view: Views, flip: Flips
-    ) -> tuple[list[int], View, list[bool]]:
-        """The images, a view of the size that is asked for, and whether each is mirrored."""
-        wanted = checked_indices(indices, len(self))
-        if view is not None and not isinstance(view, str):
-            views = [self.view(name) for name in view]
-            if len(views) != len(wanted) or len({own.size for own in views}) > 1:
-                raise UsageError("Give one view, or one of one size for each index.")
-            view = views[0].name if views else None
-            flip = [own.flip for own in views] if flip is None else flip
-        if flip is None:
-            own = self.view(view)
-            return wanted, own, [own.flip] * len(wanted)
-        flips = [*map(bool, _plain(flip))]
-        if len(flips) != len(wanted):
-            raise UsageError(f"flip has {len(flips)} values for {len(wanted)} indices.")
-        return wanted, self.view(view, flips[0] if flips else None), flips
-
-    def _columns(self, view: str, flip: bool) -> tuple[memoryview, Array]:
-        name = self.view(view, flip).name
-        offsets, table = (self._store.array(f"rows/{name}/{x}") for x in ("offsets", "table"))
-        return offsets.data, table  # a memoryview gives plain integers much faster than an array
+    ) -> tuple[list[int], list[View], Size]:
+        """Also return the views' size, which an empty batch has too."""
+        images = checked_indices(indices, len(self))
+        is_one = view is None or isinstance(view, str)
+        names: list[Any] = [view] * len(images) if is_one else _to_list(view)
+        flips = [None] * len(images) if flip is None else [*map(bool, _to_list(flip))]
+        if len(flips) != len(images):
+            raise UsageError(f"flip has {len(flips)} values for {len(images)} indices.")
+        keys = list(zip(names, flips, strict=False))
+        views = {key: self.view(*key) for key in set(keys)}
+        sizes = {view.size for view in views.values()}
+        if len(names) != len(images) or len(sizes) > 1:
+            raise UsageError("Give one view, or one of one size for each index.")
+        size = sizes.pop() if sizes else self.view(view if isinstance(view, str) else None).size
+        return images, [views[key] for key in keys], size
 
 
-def checked_indices(indices: Indices, images: int) -> list[int]:
-    """`indices` as plain numbers from 0, once each is known to be one of so many `images`."""
-    wanted = _plain(indices)
-    if wanted and isinstance(wanted[0], bool | np.bool_):
+def checked_indices(indices: Indices, total: int) -> list[int]:
+    """Return `indices` as plain numbers from 0, or raise if one is not among `total` images."""
+    values = _to_list(indices)
+    if values and isinstance(values[0], bool | np.bool_):
         raise UsageError("Give the images' indices, not a mask.")
-    for index in wanted:
-        if not -images <= index < images:
-            raise IndexError(f"There is no image {index} in a store of {images}.")
-    return [operator.index(index) % images for index in wanted]
+    for index in values:
+        if not -total <= index < total:
+            raise IndexError(f"There is no image {index} in a store of {total}.")
+    return [operator.index(index) % total for index in values]
 
 
-def _plain(values: Any) -> list[Any]:
+def _to_list(values: Any) -> list[Any]:
     return values.tolist() if hasattr(values, "tolist") else list(values)

@@ -1,10 +1,12 @@
-"""A store's images as the network sees them: from its own pixels, or from their files."""
+"""A store's images as the network sees them, from its own copies or from their files."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
 from yolo_encode.core.views import Size, View
-from yolo_encode.images.decoding import Picture, Pixels, decode
-from yolo_encode.images.headers import contradiction
+from yolo_encode.images.decoding import Picture, Pixels, decode, decode_bytes
+from yolo_encode.images.headers import Header, contradiction
 from yolo_encode.images.resizing import near_enough, placed, resized, window_of
 from yolo_encode.store.image_files import ImageFiles
 from yolo_encode.store.reading import Store
@@ -15,9 +17,9 @@ _BLANK = np.full((1, 1, 3), 245, np.uint8)
 
 
 class Pictures:
-    """Files are looked for in the folders `images`, or else in those that the store remembers.
+    """Loads a store's images. Any number of threads may, and it can go to workers.
 
-    Any number of threads may read, and it can go to workers.
+    Files are looked for in the folders `images`, or else where the store remembers them.
     """
 
     def __init__(self, store: Store, images: Paths | None = None) -> None:
@@ -26,47 +28,60 @@ class Pictures:
 
     @property
     def stored(self) -> bool:
-        """Whether the pixels come from the store itself, and need no decoding."""
+        """Whether the images come from the store itself."""
         return self._store.pixels is not None
 
-    def check_at_hand(self) -> None:
-        """Raise now, and not inside a worker, if the images are not where they are looked for."""
+    def check_at_hand(self, indices: Iterable[int] | None = None) -> None:
+        """Fetch these stored images, or all. For files, raise now if they are not to be found."""
         if self._store.pixels:
-            self._store.pixels.fetch()
+            self._store.pixels.fetch(indices)
         else:
             self.files.check_at_hand()
 
     def load(self, index: int, view: View) -> Pixels:
-        """RGB `[H, W, 3]`: resized, padded and mirrored. It is an InputError if it cannot be."""
+        """Return RGB `[H, W, 3]`, resized, padded and mirrored, or raise InputError."""
         return placed(self.unplaced(index, view), self._size(index), view, self._settings.resize)
 
     def unplaced(self, index: int, view: View) -> Pixels:
-        """RGB `[h, w, 3]`: the whole upright picture, with no padding or mirroring.
+        """Return the whole upright image as RGB `[h, w, 3]`, with no padding or mirroring.
 
         Its scale is the cheapest that is good enough for the view, and at most twice the view's.
         It may be read-only, and its rows may have gaps between them.
         """
-        size, resize = self._size(index), self._settings.resize
-        *_, width, height = window_of(size, view, resize)
-        if self._store.pixels:
-            inside = window_of(size, self._settings.pixel_view, resize)
-            below_and_right = self._store.pixels.chunk(index)[inside.top :, inside.left :]
-            pixels = below_and_right[: inside.height, : inside.width]
-        else:
-            pixels = self.decoded(index, (width, height)).pixels
-        return pixels if near_enough(pixels, (width, height)) else resized(pixels, (width, height))
+        size = window_of(self._size(index), view, self._settings.resize)[2:]
+        image = self._load_stored(index, size) if self.stored else self.decoded(index, size).pixels
+        return image if near_enough(image, size) else resized(image, size)
+
+    def stored_jpeg(self, index: int) -> bytes | None:
+        """Return an image's JPEG as it is stored, or None without `--compress-images`."""
+        shards = self._store.pixels
+        return shards.read(index) if shards and self._settings.compress_images else None
 
     def decoded(self, index: int, at_least: Size) -> Picture:
-        """The image's file, if it has the shape that its boxes were drawn on."""
+        """Decode an image's file, which must have the shape that its boxes were drawn on.
+
+        A tile has no file of its own, so it comes from the store.
+        """
+        if self._settings.tile:
+            return Picture(self._load_stored(index, at_least), Header(self._size(index)))
         path, exif = self.files.path(index), self._settings.exif
-        picture = decode(path, exif, at_least)
-        if problem := contradiction(path, picture.header, self._size(index), exif):
+        image = decode(path, exif, at_least)
+        if problem := contradiction(path, image.header, self._size(index), exif):
             raise InputError(problem)
-        return picture
+        return image
 
     def blank(self, index: int, view: View) -> Pixels:
-        """A canvas with the picture's shape, for where that cannot be loaded."""
+        """Return a canvas of an image's shape, to stand in for one that cannot be loaded."""
         return placed(_BLANK, self._size(index), view, self._settings.resize)
+
+    def _load_stored(self, index: int, at_least: Size) -> Pixels:
+        assert self._store.pixels
+        data, view = self._store.pixels.read(index), self._settings.pixel_view
+        if self._settings.compress_images:
+            return decode_bytes(data, self._settings.exif, at_least).pixels
+        padded = np.frombuffer(data, np.uint8).reshape(view.height, view.width, 3)
+        left, top, width, height = window_of(self._size(index), view, self._settings.resize)
+        return padded[top : top + height, left : left + width]
 
     def _size(self, index: int) -> Size:
         width, height = self._store.array("images/size")[index].tolist()

@@ -109,6 +109,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     )
     origins: list[Origin]
     checked_with: str = ""  # a digest of the folders and the --like store that the images suit
+    jpeg_bytes: int = 0  # with --compress-images
     listing_digest: str = ""
 
     @property
@@ -119,7 +120,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     @property
     def pixel_bytes(self) -> int:
         """The disk that the stored images take."""
-        return self.summary.images * self.settings.image_bytes if self.settings.store_images else 0
+        is_raw = self.settings.store_images and not self.settings.compress_images
+        return self.summary.images * self.settings.image_bytes if is_raw else self.jpeg_bytes
 
     def attribute(self) -> dict[str, Any]:
         fields: dict[str, Any] = plain(self)

@@ -1,4 +1,4 @@
-"""An open store: one version of it, for as long as the object lives."""
+"""`Store`: the open files of one version of a store, which `Cache` and the commands read."""
 
 from __future__ import annotations
 
@@ -13,24 +13,26 @@ from yolo_encode.core.annotations import BoxColumns
 from yolo_encode.core.summary import Finding
 from yolo_encode.core.views import twin_name
 from yolo_encode.store import schema
+from yolo_encode.store.columns import Column, Stamp, Strings
 from yolo_encode.store.contents import Contents, with_contents
+from yolo_encode.store.image_shards import ImageShards
 from yolo_encode.store.locations.folder import Folder, Location
 from yolo_encode.store.manifest import from_lines
-from yolo_encode.store.mapped import Mapped, Stamp, Strings
-from yolo_encode.store.pixels import StoredPixels
 from yolo_encode.support.errors import StoreError, UsageError
 from yolo_encode.support.text import join_truncated, quote
 
 
 def open_store(location: Location, views: Sequence[str] | None = None) -> Store:
-    def opened(contents: Contents) -> Store:
+    def open_version(contents: Contents) -> Store:
         contents.check_sizes()
         return Store(contents, views)
 
-    return with_contents(location, opened)
+    return with_contents(location, open_version)
 
 
 class Store:
+    """It serves the version that it opened, even after a rebuild, and can go to workers."""
+
     def __init__(
         self,
         contents: Contents,
@@ -38,26 +40,32 @@ class Store:
         checked: dict[str, Stamp | None] | None = None,
     ) -> None:
         self.contents, self.manifest = contents, contents.manifest
-        stored = {view.name: view for view in self.manifest.settings.views}
+        settings = self.manifest.settings
+        stored = {view.name: view for view in settings.views}
         for name in views or []:
             if name not in stored:
                 raise no_such_view(name, list(stored))
         self.views = stored if views is None else {name: stored[name] for name in views}
         names = schema.column_names(list(self.views))
-        if has_pixels := self.manifest.settings.store_images:
-            names += schema.PIXEL_COLUMNS
+        if settings.store_images:
+            names += [schema.PIXEL_KEYS, schema.PIXEL_CHECKSUMS]
+        if settings.tile:
+            names.append(schema.TILES)
         chunks = [chunk for chunk in map(schema.chunk_of, names) if chunk in contents.files]
         files = {chunk: contents.files[chunk] for chunk in chunks}
         folder = contents.location.local(self.manifest.listing_digest, files)
         self.columns = {
-            name: Mapped(contents, folder, name, (checked or {}).get(name)) for name in names
+            name: Column(contents, folder, name, (checked or {}).get(name)) for name in names
         }
-        self.pixels: StoredPixels | None = None
-        if has_pixels:
-            self.pixels = StoredPixels(contents, self.columns[schema.PIXEL_CHECKSUMS])
+        self.pixels: ImageShards | None = None
+        if settings.store_images:
+            keys, checksums = self.columns[schema.PIXEL_KEYS], self.columns[schema.PIXEL_CHECKSUMS]
+            self.pixels = ImageShards(contents, keys, checksums)
 
     def array(self, name: str) -> NDArray[Any]:
-        return self.columns[name].get()
+        """Return a whole read-only column. A view's rows can be many, so they are mapped."""
+        column = self.columns[name]
+        return column.map() if name.endswith("/table") else column.load()
 
     def strings(self, name: str) -> Strings:
         return Strings(self.columns[name], self.columns[schema.starts_of(name)])
@@ -67,6 +75,10 @@ class Store:
 
     def findings(self) -> list[Finding]:
         return from_lines(self.strings("meta/findings")[:], Finding)
+
+    @property
+    def tiles(self) -> NDArray[Any] | None:
+        return self.array(schema.TILES) if self.manifest.settings.tile else None
 
     @cached_property
     def source_names(self) -> list[str]:
@@ -79,7 +91,7 @@ class Store:
 
 
 def _reopen(contents: Contents, views: list[str], checked: dict[str, Stamp | None]) -> Store:
-    def same(current: Contents) -> Store:
+    def open_same(current: Contents) -> Store:
         if current.manifest.key != contents.manifest.key:
             raise StoreError(
                 f"{contents.location} was rebuilt with another key after it was opened, so this "
@@ -88,8 +100,8 @@ def _reopen(contents: Contents, views: list[str], checked: dict[str, Stamp | Non
         return Store(current, views, checked)
 
     if isinstance(contents.location, Folder):
-        return with_contents(contents.location, same)
-    return same(contents)  # its files were fetched when it was opened, and never change
+        return with_contents(contents.location, open_same)
+    return open_same(contents)  # its files were fetched when it was opened, and never change
 
 
 def no_such_view(name: str, views: list[str]) -> UsageError:

@@ -10,6 +10,7 @@ ATTRIBUTE = "yolo_encode"
 ROOT = "zarr.json"
 LISTING = "meta/zarr.json"
 LISTING_ATTRIBUTE = "yolo_encode_files"
+HASH_BLOCK_BYTES = 1 << 18  # small enough to be hashed while it is still in the core's cache
 
 
 def shard_capacity(images: int) -> int:
@@ -17,19 +18,19 @@ def shard_capacity(images: int) -> int:
 
 
 def pixel_shard_capacity(images: int) -> int:
-    """Small shards make a rebuild quick, but an open store holds each one open: 64 at most."""
+    """Keep shards small for quick rebuilds, but no more than 64, as a reader holds all open."""
     capacity = 64
     while 64 * capacity < images:
         capacity *= 2
     return capacity
 
 
-class Column(NamedTuple):
-    """An array stored as one uncompressed chunk, so that it can be memory-mapped."""
+class ColumnType(NamedTuple):
+    """The type of an array that is stored as one uncompressed chunk."""
 
     dtype: str
     dimensions: tuple[str, ...]
-    tail: tuple[int, ...] = ()  # the shape after the first dimension
+    row_shape: tuple[int, ...] = ()
 
 
 STRINGS = {
@@ -45,19 +46,19 @@ LENGTH_BYTES = 4
 
 
 def starts_of(name: str) -> str:
-    """The array with each string's place in the chunk, which gives random access."""
+    """Name the array with each string's offset in the chunk, which gives random access."""
     return f"starts/{name.partition('/')[2]}"
 
 
 COLUMNS = {
-    **{name: Column("str", (dimension,)) for name, dimension in STRINGS.items()},
-    **{starts_of(name): Column("<i8", (f"{dim}_edge",)) for name, dim in STRINGS.items()},
-    "images/size": Column("<i4", ("image", "side"), (2,)),
-    "images/source": Column("<i4", ("image",)),
-    "boxes/offsets": Column("<i8", ("image_edge",)),
-    "boxes/xyxy": Column("<f8", ("box", "corner"), (4,)),
-    "boxes/label": Column("<i4", ("box",)),
-    "boxes/kind": Column("u1", ("box",)),
+    **{name: ColumnType("str", (dimension,)) for name, dimension in STRINGS.items()},
+    **{starts_of(name): ColumnType("<i8", (f"{dim}_edge",)) for name, dim in STRINGS.items()},
+    "images/size": ColumnType("<i4", ("image", "side"), (2,)),
+    "images/source": ColumnType("<i4", ("image",)),
+    "boxes/offsets": ColumnType("<i8", ("image_edge",)),
+    "boxes/xyxy": ColumnType("<f8", ("box", "corner"), (4,)),
+    "boxes/label": ColumnType("<i4", ("box",)),
+    "boxes/kind": ColumnType("u1", ("box",)),
 }
 BOX_COLUMNS = {
     "sizes": "images/size",
@@ -68,16 +69,24 @@ BOX_COLUMNS = {
 }
 """Where each field of `BoxColumns` is stored."""
 VIEW_COLUMNS = {
-    "offsets": Column("<i8", ("image_edge",)),
-    "table": Column("<f4", ("row", "field"), (7,)),
-    "fate": Column("u1", ("box",)),
+    "offsets": ColumnType("<i8", ("image_edge",)),
+    "table": ColumnType("<f4", ("row", "field"), (7,)),
+    "fate": ColumnType("u1", ("box",)),
 }
-PIXELS, PIXEL_KEYS, PIXEL_CHECKSUMS = "pixels", "images/pixel_key", "images/pixel_checksum"
-PIXEL_COLUMNS = dict.fromkeys([PIXEL_KEYS, PIXEL_CHECKSUMS], Column("u1", ("image", "byte"), (16,)))
+PIXEL_KEYS, PIXEL_CHECKSUMS, TILES = "images/pixel_key", "images/pixel_checksum", "images/tile"
+_OPTIONAL_COLUMNS = {
+    PIXEL_KEYS: ColumnType("u1", ("image", "byte"), (16,)),
+    PIXEL_CHECKSUMS: ColumnType("u1", ("image", "byte"), (16,)),
+    TILES: ColumnType("<i4", ("image", "tile_field"), (4,)),
+}
 
 
-def column(name: str) -> Column:
-    return COLUMNS.get(name) or PIXEL_COLUMNS.get(name) or VIEW_COLUMNS[name.rpartition("/")[2]]
+def image_array(compressed: bool) -> str:
+    return "jpeg" if compressed else "pixels"
+
+
+def column(name: str) -> ColumnType:
+    return COLUMNS.get(name) or _OPTIONAL_COLUMNS.get(name) or VIEW_COLUMNS[name.rpartition("/")[2]]
 
 
 def chunk_of(name: str) -> str:
@@ -92,8 +101,8 @@ _VIEW = rf"\d+x\d+({FLIP_SUFFIX})?"
 _ARRAYS = "|".join(
     [
         *COLUMNS,
-        PIXELS,
-        *PIXEL_COLUMNS,
+        *map(image_array, (False, True)),
+        *_OPTIONAL_COLUMNS,
         f"rows/{_VIEW}/({'|'.join(VIEW_COLUMNS)})",
         rf"targets/{_VIEW}/stride\d+",
     ]
@@ -103,5 +112,5 @@ _OURS = re.compile(rf"zarr\.json|({_GROUPS}|{_ARRAYS})(/zarr\.json)?|({_ARRAYS})
 
 
 def is_ours(path: str) -> bool:
-    """Whether a build could have made this file or folder. Anything else is the user's."""
+    """Tell whether a build could have made this file or folder. Anything else is the user's."""
     return _OURS.fullmatch(path) is not None

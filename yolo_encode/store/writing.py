@@ -1,7 +1,7 @@
-"""Writing one view's targets, from several processes at once.
+"""Writing a store's files: its columns, each view's rows and dense shards, and its metadata.
 
-A view is cut into parts of whole shards, so that each dense file has one writer. All parts share
-the file of rows, and each writes at the place where the rows of the parts before it end.
+Several processes write a view at once. It is cut into parts of whole shards, so that each dense
+file has one writer. All parts share the file of rows, where each starts after those before it.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from yolo_encode.store.manifest import Manifest, to_lines
 
 @dataclass
 class Written:
-    """What the metadata has to describe."""
+    """The files and arrays that the metadata has to describe."""
 
     files: dict[str, Entry] = field(default_factory=dict)
     arrays: dict[str, metadata.Document] = field(default_factory=dict)
@@ -41,14 +41,14 @@ class Written:
 
 
 class Writer(ExitStack):
-    """Several may work in one folder at once, on different arrays."""
+    """Writes files into a new store's folder. Several may at once, on different arrays."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self.folder, self.written = folder, Written()
 
     def open(self, name: str) -> File:
-        """A new file to write bit by bit. Closing it lists it."""
+        """Start a file to write bit by bit. Closing it adds it to the listing."""
         return File(self, name)
 
     def file(self, name: str, data: bytes | memoryview) -> None:
@@ -72,14 +72,17 @@ class Writer(ExitStack):
 
     def finish(self, manifest: Manifest) -> Manifest:
         """Describe what was written, then list all files, and last write the root."""
-        arrays = self.written.arrays
+        arrays, files = self.written.arrays, self.written.files
         groups = {str(parent) for name in arrays for parent in PurePosixPath(name).parents}
         for node, document in (dict.fromkeys(groups, metadata.group()) | arrays).items():
             if (name := str(PurePosixPath(node, "zarr.json"))) not in (schema.ROOT, schema.LISTING):
                 self.file(name, metadata.as_bytes(document))
-        listing = {schema.LISTING_ATTRIBUTE: dict(sorted(self.written.files.items()))}
+        listing = {schema.LISTING_ATTRIBUTE: dict(sorted(files.items()))}
         self.file(schema.LISTING, metadata.as_bytes(metadata.group(listing)))
-        manifest = replace(manifest, listing_digest=self.written.files[schema.LISTING].digest)
+        shards = f"{schema.image_array(compressed=True)}/c/"
+        jpeg_bytes = sum(entry.size for name, entry in files.items() if name.startswith(shards))
+        digest = files[schema.LISTING].digest
+        manifest = replace(manifest, jpeg_bytes=jpeg_bytes, listing_digest=digest)
         root = metadata.group({schema.ATTRIBUTE: manifest.attribute()})
         self.file(schema.ROOT, metadata.as_bytes(root))
         return manifest
@@ -92,7 +95,7 @@ class Writer(ExitStack):
         self.written.arrays[name] = metadata.column(name, len(values))
 
     def _strings(self, name: str, values: Sequence[str]) -> None:
-        """In Zarr's codec vlen-utf8."""
+        """Write a column of strings in Zarr's codec vlen-utf8, and where each starts."""
         width = schema.LENGTH_BYTES
         entries = [len(text).to_bytes(width, "little") + text for text in map(str.encode, values)]
         entries.insert(0, len(values).to_bytes(width, "little"))
@@ -103,6 +106,8 @@ class Writer(ExitStack):
 
 
 class File:
+    """A file that is hashed as it is written."""
+
     def __init__(self, writer: Writer, name: str) -> None:
         self._writer, self._name, self._hash = writer, name, xxh3_128()
         path = writer.folder / name
@@ -119,7 +124,6 @@ class File:
 
 
 _UNKNOWN = -1
-_READ_BYTES = 1 << 18  # small enough to be hashed while it is still in the core's cache
 
 
 class SharedTable:
@@ -135,7 +139,7 @@ class SharedTable:
 
     @contextmanager
     def part(self, number: int) -> Iterator[list[NDArray[np.float32]]]:
-        """A list to put the part's rows in. They are written when the block ends."""
+        """Yield a list to put the part's rows in. They are written when the block ends."""
         tables: list[NDArray[np.float32]] = []
         try:
             yield tables
@@ -153,15 +157,15 @@ class SharedTable:
             file.writelines(table.data for table in tables)
 
     def hash_part(self, number: int) -> None:
-        """Call it in one process, for each part in order, once that is written."""
-        if not (left := int(self._sizes[number])):
+        """Hash a part once it is written. Call this in one process, for each part in order."""
+        if not (remaining := int(self._sizes[number])):
             return
-        block = memoryview(bytearray(_READ_BYTES))
+        block = memoryview(bytearray(schema.HASH_BLOCK_BYTES))
         with self._path.open("rb", buffering=0) as file:
             file.seek(self._hashed)
-            while size := file.readinto(block[:left]):
+            while size := file.readinto(block[:remaining]):
                 self._hash.update(block[:size])
-                left -= size
+                remaining -= size
             self._hashed = file.tell()
 
     def close(self, writer: Writer, rows: int) -> None:
@@ -177,7 +181,7 @@ class Shards:
     def __init__(
         self, writer: Writer, view: str, grid: GridEncoder, level: Level, images: int, start: int
     ) -> None:
-        self._writer, self._images, self._done = writer, images, start
+        self._writer, self._images, self._next_image = writer, images, start
         self._name = f"targets/{view}/stride{level.stride}"
         self._document = metadata.dense(images, level.stride, grid.axes(level), grid.channels)
         self._capacity = schema.shard_capacity(images)
@@ -188,16 +192,16 @@ class Shards:
         edges = chunks.edges[level * images :][: images + 1]
         while len(edges) > 1:
             if not len(self._sizes):
-                shard = self._done // self._capacity
+                shard = self._next_image // self._capacity
                 self._file = self._writer.open(
                     metadata.shard_name(self._name, self._document, shard)
                 )
             fitting = edges[: self._capacity - len(self._sizes) + 1]
             self._file.write(chunks.data[fitting[0] : fitting[-1]])
             self._sizes = np.append(self._sizes, np.diff(fitting))
-            self._done += len(fitting) - 1
+            self._next_image += len(fitting) - 1
             edges = edges[len(fitting) - 1 :]
-            if len(self._sizes) == self._capacity or self._done == self._images:
+            if len(self._sizes) == self._capacity or self._next_image == self._images:
                 self._file.write(shard_index(self._sizes, self._capacity))
                 self._file.close()
                 self._sizes = self._sizes[:0]
