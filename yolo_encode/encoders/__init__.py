@@ -1,1 +1,1 @@
-"""Boxes in input pixels to sparse rows, a whole batch at a time, on NumPy or torch."""
+"""Encoding boxes as YOLO targets and decoding them, a batch at a time, on NumPy or torch."""

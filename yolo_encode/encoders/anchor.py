@@ -9,9 +9,8 @@ from typing import Any
 from yolo_encode.core.anchors import DEFAULT_ANCHORS, Anchor, parse_anchors
 from yolo_encode.core.grid import Level
 from yolo_encode.core.views import Size
-from yolo_encode.encoders.assignment import assign
-from yolo_encode.encoders.base import Fit, GridEncoder, side_by_side
-from yolo_encode.encoders.claims import Claims
+from yolo_encode.encoders.assignment import Claims, assign
+from yolo_encode.encoders.base import AssignedBoxes, GridEncoder, stack_columns
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.support.arrays import Array, namespace
 from yolo_encode.support.errors import UsageError
@@ -21,16 +20,16 @@ from yolo_encode.support.errors import UsageError
 class AnchorEncoder(GridEncoder):
     """A cell has a slot for each anchor of its stride."""
 
-    # Targets of one shape can be joined, whichever rules filled them.
-    rules: EncodeOptions = field(compare=False, repr=False)
+    # Targets of one shape can be joined, whichever rule filled them.
+    options: EncodeOptions = field(compare=False, repr=False)
 
     @classmethod
-    def of(cls, encoding: EncodeOptions, size: Size, classes: int) -> AnchorEncoder:
-        anchors = encoding.anchors
+    def of(cls, options: EncodeOptions, size: Size, classes: int) -> AnchorEncoder:
+        anchors = options.anchors
         if not isinstance(anchors, dict):  # not yet fitted; they will be as many as the default
             anchors = parse_anchors(DEFAULT_ANCHORS)
         shapes = tuple(tuple(level) for level in anchors.values())
-        return cls(*size, strides=tuple(anchors), shapes=shapes, classes=classes, rules=encoding)
+        return cls(*size, strides=tuple(anchors), shapes=shapes, classes=classes, options=options)
 
     @property
     def anchors(self) -> tuple[tuple[Anchor, ...], ...]:
@@ -47,33 +46,31 @@ class AnchorEncoder(GridEncoder):
     def axes(self, level: Level) -> dict[str, int]:
         return {"row": level.rows, "col": level.cols, "anchor": level.depth}
 
-    def cell_axes(self, level: Level) -> tuple[int, ...]:
+    def layout_axes(self, level: Level) -> tuple[int, ...]:
         return level.rows, level.cols, level.depth
-
-    def conf(self, table: Array) -> Array:
-        return table[:, 2:3]
 
     def leading_channels(self, table: Array) -> Array:
         return table[:, 2:]
 
-    def settle(self, claims: Claims) -> tuple[Array, Array]:
-        return assign(claims, self.rules)
+    def assign(self, claims: Claims) -> tuple[Array, Array]:
+        return assign(claims, self.options)
 
-    def values(self, fit: Fit) -> tuple[Array, ...]:
-        xp = namespace(fit.w)
-        return 1, fit.tx, fit.ty, xp.log(fit.w / fit.slot_w), xp.log(fit.h / fit.slot_h)
+    def values(self, boxes: AssignedBoxes) -> tuple[Array, ...]:
+        xp, (tx, ty, w, h, anchor_w, anchor_h) = namespace(boxes.w), boxes
+        return 1, tx, ty, xp.log(w / anchor_w), xp.log(h / anchor_h)
 
     def table(self, claims: Claims, box: Array, slot: Array) -> Array:
-        """Under `all`, conf is the IoU, and nearly every pair of anchor and box has a row.
+        """Compute the rows, whose conf is the IoU under `all`.
 
-        Making them all and then choosing takes half the time of looking up each row's numbers.
+        There, nearly every pair of anchor and box has a row. Computing all pairs and then choosing
+        takes half the time of looking up each row's numbers.
         """
-        if self.rules.assign != "all":
+        if self.options.assign != "all":
             return super().table(claims, box, slot)
         xp, boxes, anchors = claims.xp, claims.boxes, claims.tables.anchors
         tx, ty = ((centre - xp.floor(centre))[anchors.level] for centre in claims.centres)
-        fit = Fit(tx, ty, boxes.w, boxes.h, anchors.w[:, None], anchors.h[:, None])
-        pairs = side_by_side(claims.iou, [0, boxes.label, claims.iou, *self.values(fit)[1:]])
+        assigned = AssignedBoxes(tx, ty, boxes.w, boxes.h, anchors.w[:, None], anchors.h[:, None])
+        pairs = stack_columns(claims.iou, [0, boxes.label, claims.iou, *self.values(assigned)[1:]])
         pair = claims.tables.slot_anchor[slot] * len(boxes.w) + box
         table = xp.take(pairs.reshape(-1, pairs.shape[-1]), pair, axis=0)
         table[:, 0] = slot
@@ -81,11 +78,11 @@ class AnchorEncoder(GridEncoder):
 
     @property
     def ignores_slots(self) -> bool:
-        return self.rules.ignore_iou is not None
+        return self.options.ignore_iou is not None
 
     @property
     def copies_boxes(self) -> bool:
-        return self.rules.assign != "best"
+        return self.options.assign != "best"
 
     def box_values(self, values: Array) -> Array:
         return values[:, 1:]
@@ -103,5 +100,4 @@ class AnchorEncoder(GridEncoder):
 
     @staticmethod
     def cell_offset(logits: Array) -> Array:
-        """The ratio rule needs all of -0.5 to 1.5."""
-        return 2 * logits.sigmoid() - 0.5
+        return 2 * logits.sigmoid() - 0.5  # the ratio rule needs all of -0.5 to 1.5

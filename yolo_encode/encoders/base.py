@@ -1,4 +1,4 @@
-"""What each encoder provides. All other code works through this, and never asks which it has."""
+"""The base class of the encoders. All other code works through it, and never asks which it has."""
 
 from __future__ import annotations
 
@@ -10,20 +10,20 @@ from typing import Any, NamedTuple
 from yolo_encode.core.anchors import Anchor
 from yolo_encode.core.grid import Grid, Level
 from yolo_encode.core.views import Size
-from yolo_encode.encoders.claims import Claims
+from yolo_encode.encoders.assignment import Claims
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.support.arrays import Array, namespace
 
 
-class Fit(NamedTuple):
-    """Boxes, each beside a slot: float64 arrays that broadcast."""
+class AssignedBoxes(NamedTuple):
+    """Boxes and the slots that they are assigned to, as float64 arrays that broadcast."""
 
     tx: Array  # the centre, in cells from the corner of the slot's cell
     ty: Array
     w: Array  # in input pixels
     h: Array
-    slot_w: Array  # the slot's shape
-    slot_h: Array
+    anchor_w: Array
+    anchor_h: Array
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class GridEncoder(Grid, ABC):
 
     @classmethod
     @abstractmethod
-    def of(cls, encoding: EncodeOptions, size: Size, classes: int) -> GridEncoder: ...
+    def of(cls, options: EncodeOptions, size: Size, classes: int) -> GridEncoder: ...
 
     # Shapes and channel order.
 
@@ -58,80 +58,76 @@ class GridEncoder(Grid, ABC):
 
     @abstractmethod
     def axes(self, level: Level) -> dict[str, int]:
-        """The name and length of each axis of one image's tensor, before the channels."""
+        """Give the name and length of each axis of one image's tensor, before the channels."""
 
     def shape(self, level: Level) -> tuple[int, ...]:
         return *self.axes(level).values(), self.channels
 
     @abstractmethod
-    def cell_axes(self, level: Level) -> tuple[int, ...]:
-        """The axes in a `Layout`: rows, columns, and anchors if there are any."""
-
-    @abstractmethod
-    def conf(self, table: Array) -> Array:
-        """`[R, 1]` for `[R, 7]` rows."""
+    def layout_axes(self, level: Level) -> tuple[int, ...]:
+        """Give the axes under a `Layout`: rows, columns, and anchors if there are any."""
 
     @abstractmethod
     def leading_channels(self, table: Array) -> Array:
-        """`[R, channels - one_hot]` for `[R, 7]` rows."""
+        """Take `[R, channels - one_hot]` from `[R, 7]` rows. The first is conf."""
 
     # Encoding.
 
     @abstractmethod
-    def settle(self, claims: Claims) -> tuple[Array, Array]:
-        """The winning claim on each slot, in order, and a claim of every box that made any."""
+    def assign(self, claims: Claims) -> tuple[Array, Array]:
+        """Return the winning claim on each slot, in order, and all claims that boxes made."""
 
     @abstractmethod
-    def values(self, fit: Fit) -> tuple[Array, ...]:
-        """The five values of each row."""
+    def values(self, boxes: AssignedBoxes) -> tuple[Array, ...]:
+        """Compute the five values of each row."""
 
     def table(self, claims: Claims, box: Array, slot: Array) -> Array:
-        """float32 `[R, 7]`: the rows of these boxes in these slots."""
+        """Compute the float32 `[R, 7]` rows of these boxes in these slots."""
         boxes, slots = claims.boxes, claims.tables.slots
         stride = slots.stride[slot]
         tx = boxes.cx[box] / stride - slots.col[slot]
         ty = boxes.cy[box] / stride - slots.row[slot]
-        fit = Fit(tx, ty, boxes.w[box], boxes.h[box], slots.w[slot], slots.h[slot])
-        return side_by_side(slot, [slot, boxes.label[box], *self.values(fit)])
+        assigned = AssignedBoxes(tx, ty, boxes.w[box], boxes.h[box], slots.w[slot], slots.h[slot])
+        return stack_columns(slot, [slot, boxes.label[box], *self.values(assigned)])
 
     @property
     @abstractmethod
     def ignores_slots(self) -> bool:
-        """Whether `settle` may mark a slot for the loss to pass over."""
+        """Whether `assign` may mark a slot for the loss to ignore."""
 
     # Decoding.
 
     @property
     @abstractmethod
     def copies_boxes(self) -> bool:
-        """Whether a box may own several slots."""
+        """Whether a box may be written into several slots."""
 
     @abstractmethod
     def box_values(self, values: Array) -> Array:
-        """`[R, 4]` tx, ty and the logarithms of the size over the slot's, from `[R, 5]` values."""
+        """Take `[R, 4]` tx, ty and the log sizes relative to the anchor from `[R, 5]` values."""
 
     @abstractmethod
     def label_and_values(self, slots: Array) -> tuple[Array, Array]:
-        """`[R]` labels and `[R, 5]` values, from `[R, channels]` owned slots of a dense tensor."""
+        """Split `[R, channels]` positive slots into `[R]` labels and `[R, 5]` values."""
 
     @abstractmethod
     def logits(self, predictions: Any) -> Mapping[int, Array]:
-        """A model's output by stride, with the channels conf, tx, ty, tw, th and the classes."""
+        """Arrange a model's output by stride, as conf, tx, ty, tw, th and the classes."""
 
     @abstractmethod
     def best_chance(self, logits: Array) -> Array:
-        """float32: the probability of the likeliest class, from torch logits `[..., C]`."""
+        """Compute the likeliest class's float32 probability from torch logits `[..., C]`."""
 
     @staticmethod
     @abstractmethod
     def cell_offset(logits: Array) -> Array:
-        """The tx or ty that torch logits stand for."""
+        """Turn torch logits into tx or ty."""
 
 
-def side_by_side(like: Array, columns: list[Array]) -> Array:
-    """float32 `[..., columns]`, from columns that broadcast to the shape of `like`."""
+def stack_columns(like: Array, columns: list[Array]) -> Array:
+    """Stack columns that broadcast to the shape of `like` into float32 `[..., columns]`."""
     xp = namespace(like)
     table = xp.empty((*like.shape, len(columns)), dtype=xp.float32, device=like.device)
-    for index, column in enumerate(columns):
-        table[..., index] = column
+    for i, column in enumerate(columns):
+        table[..., i] = column
     return table

@@ -1,4 +1,4 @@
-"""The encoders' inverse: slots and their values back to boxes in input pixels."""
+"""Decoding targets back into boxes, and indexing dense tensors by slot."""
 
 from collections.abc import Mapping
 
@@ -14,28 +14,28 @@ from yolo_encode.support.errors import UsageError
 
 # A box's copies differ by float32 rounding alone: of tx and ty, and of the logarithms.
 _SAME_CENTRE_PX = 1e-4
-_SAME_SIDE_SHARE = 2e-6
+_SAME_LOG_SIDE = 2e-6
 
 
 def row_boxes(rows: Rows) -> tuple[Boxes, Array]:
-    """A box for each slot that one owns, and those slots. On NumPy, in float64."""
-    owned = np.flatnonzero(rows.label != IGNORED)
-    slot, slots = rows.slot[owned], tables(rows.grid, None).slots
-    tx, ty, tw, th = rows.grid.box_values(rows.values[owned]).astype(np.float64).T
+    """Decode NumPy rows into a float64 box for each positive slot, and return the slots too."""
+    positive = np.flatnonzero(rows.label != IGNORED)
+    slot, slots = rows.slot[positive], tables(rows.grid, None).slots
+    tx, ty, tw, th = rows.grid.box_values(rows.values[positive]).astype(np.float64).T
     stride = slots.stride[slot]
     cx, cy = (slots.col[slot] + tx) * stride, (slots.row[slot] + ty) * stride
     w, h = np.exp(tw) * slots.w[slot], np.exp(th) * slots.h[slot]
-    return Boxes(rows.image[owned], rows.label[owned], cx, cy, w, h), slot
+    return Boxes(rows.image[positive], rows.label[positive], cx, cy, w, h), slot
 
 
 def distinct(boxes: Boxes, grid: GridEncoder) -> Boxes:
-    """Each box once, where the rule wrote it into several slots. On NumPy; ordered by image."""
+    """Keep one copy of each NumPy box that was written into several slots, ordered by image."""
     if not grid.copies_boxes:
         return boxes
     group = np.zeros(len(boxes.cx), np.int64)
     order = np.arange(len(group))
     keys = (boxes.image, boxes.label, boxes.cx, boxes.cy, np.log(boxes.w), np.log(boxes.h))
-    tolerances = (0, 0, *[_SAME_CENTRE_PX] * 2, *[_SAME_SIDE_SHARE] * 2)
+    tolerances = (0, 0, *[_SAME_CENTRE_PX] * 2, *[_SAME_LOG_SIDE] * 2)
     # Sort each group by the next column, and split it where neighbours differ by more than the
     # tolerance. Rounding the values would part two copies that lie either side of a step.
     starts = np.zeros(len(group), bool)
@@ -47,6 +47,7 @@ def distinct(boxes: Boxes, grid: GridEncoder) -> Boxes:
 
 
 def shapes(grid: GridEncoder, channels: int, images: int) -> dict[int, tuple[int, ...]]:
+    """Give the shape of a batch's dense tensor at each stride."""
     return {level.stride: (images, *grid.axes(level).values(), channels) for level in grid.levels}
 
 
@@ -54,49 +55,49 @@ def check_shapes(
     grid: GridEncoder, tensors: Mapping[int, Array], channels: int, images: int
 ) -> None:
     given = {stride: tuple(tensor.shape) for stride, tensor in tensors.items()}
-    if given != (wanted := shapes(grid, channels, images)):
+    if given != (expected := shapes(grid, channels, images)):
         raise UsageError(
             f"The shapes are {given}, but at {grid.width}x{grid.height} "
-            f"a batch of {images} has {wanted}."
+            f"a batch of {images} has {expected}."
         )
 
 
 def places_of(grid: GridEncoder, image: Array, slot: Array) -> dict[int, tuple[Array, ...]]:
-    """For each stride, an index into its tensor. A slot of another stride gets some valid place.
+    """Index these slots in each stride's tensor. A slot of another stride gets any valid index.
 
-    Selecting a stride's own slots would wait for a GPU to count them. Each axis gets its own
+    Selecting one stride's slots would wait for a GPU to count them. Each axis gets its own
     index, as flattening would copy a model's output, which is usually permuted.
     """
-    places = {}
+    indices = {}
     for level in grid.levels:
         rest, index = slot - level.first, []
         for length in reversed(grid.axes(level).values()):
             index.append(rest % length)
             rest = rest // length
-        places[level.stride] = (image, *reversed(index))
-    return places
+        indices[level.stride] = (image, *reversed(index))
+    return indices
 
 
 def at_own_stride(grid: Grid, slot: Array, parts: list[Array]) -> Array:
-    """Of the channels that each stride has at `places_of`, those of each slot's own."""
-    own = parts[0]
+    """Pick each slot's channels from the tensor of its stride, indexed by `places_of`."""
+    picked = parts[0]
     for level, part in zip(grid.levels[1:], parts[1:], strict=True):
-        own = namespace(slot).where(slot[..., None] >= level.first, part, own)
-    return own
+        picked = namespace(slot).where(slot[..., None] >= level.first, part, picked)
+    return picked
 
 
-def rows_of(grid: GridEncoder, dense: Mapping[int, Array], batch: int) -> Rows:
-    """The rows of the owned slots in the dense targets of a `batch` of so many images."""
-    check_shapes(grid, dense, grid.channels, batch)
+def rows_of(grid: GridEncoder, dense: Mapping[int, Array], batch_size: int) -> Rows:
+    """Collect the positive slots of a batch's dense targets as rows."""
+    check_shapes(grid, dense, grid.channels, batch_size)
     xp, images, parts = namespace(dense[grid.strides[0]]), [], []
     for level in grid.levels:
-        tensor = dense[level.stride].reshape(batch, level.slots, grid.channels)
+        tensor = dense[level.stride].reshape(batch_size, level.slots, grid.channels)
         image, slot = xp.nonzero(tensor[..., 0] > 0)
         label, values = grid.label_and_values(tensor[image, slot])
-        where = xp.stack([xp.astype(x, xp.float32) for x in (slot + level.first, label)], axis=1)
-        parts.append(xp.concat([where, values], axis=1))
+        keys = xp.stack([xp.astype(x, xp.float32) for x in (slot + level.first, label)], axis=1)
+        parts.append(xp.concat([keys, values], axis=1))
         images.append(image)
     image = xp.concat(images)
     order = xp.argsort(image, stable=True)
-    offsets = xp.searchsorted(image[order], xp.arange(batch + 1, device=image.device))
+    offsets = xp.searchsorted(image[order], xp.arange(batch_size + 1, device=image.device))
     return Rows(grid, xp.concat(parts)[order], offsets)

@@ -1,4 +1,4 @@
-"""Encoding a batch of boxes with the encoder that the settings name."""
+"""The public `Encoder`, and `encode`, which turns a batch of boxes into sparse rows."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from yolo_encode.core.fates import Fate
 from yolo_encode.core.geometry import Boxes
 from yolo_encode.core.views import Size, parse_sizes
 from yolo_encode.encoders.anchor import AnchorEncoder
+from yolo_encode.encoders.assignment import IGNORE, Claims
 from yolo_encode.encoders.base import GridEncoder
-from yolo_encode.encoders.claims import IGNORE, Claims
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.encoders.rows import IGNORED, Rows
 from yolo_encode.encoders.v1 import V1Encoder
@@ -52,15 +52,15 @@ class Encoder:
             check_sizes(self.settings)
 
     def grid(self, size: int | str | Size | None = None) -> GridEncoder:
-        """The encoder at one input `size`, by default the settings' first."""
+        """Get the encoder at one input `size`, by default the settings' first."""
         if isinstance(size, list):
             raise UsageError(f"A batch has one size, such as 416 or (640, 384), not {quote(size)}.")
         if size not in self._grids:
             sizes = self.settings.sizes[:1] if size is None else parse_sizes(size)
             if len(sizes) > 1:
                 raise UsageError(f"A batch has one size, not the range {size}.")
-            kind = ENCODERS[self.settings.encoder]
-            self._grids[size] = kind.of(self.settings, sizes[0], self.classes)
+            encoder = ENCODERS[self.settings.encoder]
+            self._grids[size] = encoder.of(self.settings, sizes[0], self.classes)
         return self._grids[size]
 
     def __call__(
@@ -80,42 +80,42 @@ class Encoder:
         grid, counts = self.grid(size), _lengths(boxes)
         if counts != _lengths(labels):
             raise UsageError("Give each image one label for each of its boxes.")
-        xyxy, label = _joined(boxes, counts, (0, 4)), _joined(labels, counts, (0,))
+        xyxy, label = _concat(boxes, counts, (0, 4)), _concat(labels, counts, (0,))
         device = device_of(xyxy)
         # NumPy is several times faster than torch's CPU here, and not all devices have float64.
         gpu = device if device is not None and device.type == "cuda" else None
-        xyxy, label = (_on(gpu, column) for column in (xyxy, label))
+        xyxy, label = (_to_float64(column, gpu) for column in (xyxy, label))
         image = on_device(groups(np.cumsum([0, *counts]), len(xyxy)), gpu)
-        rows = encode(grid, _checked(xyxy, label, image, grid), len(counts))[0]
+        rows = encode(grid, _check_and_clip(xyxy, label, image, grid), len(counts))[0]
         return rows if device is None else rows.to(device)
 
 
-def check_sizes(encoding: EncodeOptions) -> None:
+def check_sizes(options: EncodeOptions) -> None:
     """Refuse a size that the strides do not divide, or that has too many slots."""
-    for size in encoding.sizes:
-        ENCODERS[encoding.encoder].of(encoding, size, classes=1)
+    for size in options.sizes:
+        ENCODERS[options.encoder].of(options, size, classes=1)
 
 
 def encode(grid: GridEncoder, boxes: Boxes, images: int) -> tuple[Rows, Array]:
-    """The rows of boxes that lie inside the input, and each box's `Fate` as uint8 `[M]`."""
+    """Encode boxes that lie inside the input, and return each box's `Fate` as uint8 `[M]` too."""
     xp = namespace(boxes.cx)
     usable = xp.nonzero(boxes.big_enough)[0]
     claims = Claims(grid, boxes.take(usable), images)
-    winners, claimed = grid.settle(claims)
+    winners, claimed = grid.assign(claims)
 
     box = claims.box(winners)
     table = grid.table(claims, box, claims.slot(winners))
     if grid.ignores_slots:
-        ignored = claims.strength(winners) == IGNORE
+        ignored = claims.priority(winners) == IGNORE
         table[ignored, 1:3], table[ignored, 3:] = IGNORED, 0
         box = box[~ignored]
 
     # Repeated indices are harmless here, as each write has one value.
-    outcome = xp.full_like(usable, Fate.UNMATCHED.value, dtype=xp.uint8)
-    outcome[claims.box(claimed)] = Fate.COLLIDED.value
-    outcome[box] = Fate.ENCODED.value
+    usable_fate = xp.full_like(usable, Fate.UNMATCHED.value, dtype=xp.uint8)
+    usable_fate[claims.box(claimed)] = Fate.COLLIDED.value
+    usable_fate[box] = Fate.ENCODED.value
     fate = xp.full_like(boxes.cx, Fate.TINY.value, dtype=xp.uint8)
-    fate[usable] = outcome
+    fate[usable] = usable_fate
     return Rows(grid, table, claims.offsets(winners)), fate
 
 
@@ -124,8 +124,8 @@ def _lengths(parts: Sequence[Array] | Array) -> list[int]:
     return [part.shape[0] if hasattr(part, "shape") else len(part) for part in parts]
 
 
-def _joined(parts: Sequence[Array] | Array, counts: list[int], empty: tuple[int, ...]) -> Array:
-    """One array from each image's own. An empty part may have any shape."""
+def _concat(parts: Sequence[Array] | Array, counts: list[int], empty: tuple[int, ...]) -> Array:
+    """Join the images' arrays into one. An empty part may have any shape."""
     filled = list(compress(parts, counts))
     first = next(chain(filled, parts), parts)
     xp = namespace(first) if hasattr(first, "device") else np
@@ -137,15 +137,15 @@ def _joined(parts: Sequence[Array] | Array, counts: list[int], empty: tuple[int,
     return joined
 
 
-def _on(gpu: Any, column: Array) -> Array:
-    """The column in float64 on that GPU, or as a NumPy array for None."""
+def _to_float64(column: Array, gpu: Any) -> Array:
+    """Convert a column to float64 on that GPU, or to a NumPy array for None."""
     if isinstance(column, np.ndarray):
         return on_device(column.astype(np.float64), gpu)
     column = column.detach().to(gpu or "cpu").double()
     return to_numpy(column) if gpu is None else column
 
 
-def _checked(xyxy: Array, label: Array, image: Array, grid: GridEncoder) -> Boxes:
+def _check_and_clip(xyxy: Array, label: Array, image: Array, grid: GridEncoder) -> Boxes:
     xp = namespace(xyxy)
     x1, y1, x2, y2 = (xyxy[:, corner] for corner in range(4))
     if len(xyxy) and xyxy.max() < 2:  # the quick way past this check, for boxes in pixels

@@ -1,4 +1,4 @@
-"""Dense targets in other codebases' channel orders and units."""
+"""`Layout`: dense targets in other codebases' channel orders and units."""
 
 from __future__ import annotations
 
@@ -53,8 +53,8 @@ class Layout:
         return self.channels.replace(",", " ").split()
 
 
-class Filling(NamedTuple):
-    """What R rows write into dense tensors of zeros."""
+class Scatter(NamedTuple):
+    """The values that R rows write into dense tensors of zeros, and where."""
 
     axes: list[tuple[int, ...]]  # for each stride, between the batch and the channels
     channels: int
@@ -63,24 +63,24 @@ class Filling(NamedTuple):
     one_hots: list[int]  # the first channel of each one-hot label
 
 
-def filling(grid: GridEncoder, layout: Layout | None, table: Array, slot: Array) -> Filling:
-    """For `[R, 7]` rows and their int64 slots. Without a layout, the encoder's own."""
+def scatter_for(grid: GridEncoder, layout: Layout | None, table: Array, slot: Array) -> Scatter:
+    """Arrange `[R, 7]` rows and their int64 slots in a layout, or as stored for None."""
     if layout is None:
         leading = grid.leading_channels(table)
         axes = [tuple(grid.axes(level).values()) for level in grid.levels]
         one_hots = [leading.shape[1]] if grid.one_hot else []
-        return Filling(axes, grid.channels, slot, [(slice(leading.shape[1]), leading)], one_hots)
+        return Scatter(axes, grid.channels, slot, [(slice(leading.shape[1]), leading)], one_hots)
     if not isinstance(layout, Layout):
         raise UsageError(f"layout is a Layout, not {quote(layout)}.")
-    plan = _plan(grid, layout, device_of(table))
-    values = _values(grid, table, slot, plan.units)
-    placed = [(channel, values[name]) for channel, name in plan.names.items()]
-    position = slot if plan.position is None else plan.position[slot]
-    return Filling(plan.axes, plan.channels, position, placed, plan.one_hots)
+    compiled = _compile(grid, layout, device_of(table))
+    values = _values(grid, table, slot, compiled.units)
+    channels = [(channel, values[name]) for channel, name in compiled.names.items()]
+    position = slot if compiled.position is None else compiled.position[slot]
+    return Scatter(compiled.axes, compiled.channels, position, channels, compiled.one_hots)
 
 
-class _Plan(NamedTuple):
-    """All of a `Filling` that does not depend on the rows, on their device."""
+class _CompiledLayout(NamedTuple):
+    """The part of a `Scatter` that does not depend on the rows, on their device."""
 
     axes: list[tuple[int, ...]]
     channels: int
@@ -91,20 +91,21 @@ class _Plan(NamedTuple):
 
 
 def _values(grid: GridEncoder, table: Array, slot: Array, units: Units | None) -> dict[str, Array]:
-    """Each `[R]`, by name. The box is left out without `units`."""
+    """Compute each named channel as `[R]`. The box is left out without `units`."""
     stored, label = grid.box_values(table[:, 2:]), table[:, 1]
     derived = {"label": label}
     if units:
         box = tables(grid, device_of(table)).boxes(slot, stored, units)
         derived.update(zip(_BOX, box, strict=True))
     if grid.ignores_slots:  # whose label is -1, and whose stored values are zeros already
-        owned = label >= 0
-        derived = {name: namespace(table).where(owned, x, 0) for name, x in derived.items()}
-    return {"conf": grid.conf(table)[:, 0], **dict(zip(_STORED, stored.T, strict=True)), **derived}
+        positive = label >= 0
+        derived = {name: namespace(table).where(positive, x, 0) for name, x in derived.items()}
+    conf = grid.leading_channels(table)[:, 0]
+    return {"conf": conf, **dict(zip(_STORED, stored.T, strict=True)), **derived}
 
 
 @lru_cache(maxsize=64)
-def _plan(grid: GridEncoder, layout: Layout, device: Any) -> _Plan:
+def _compile(grid: GridEncoder, layout: Layout, device: Any) -> _CompiledLayout:
     channel, names, one_hots = 0, {}, []
     for name in layout.names:
         if name == "classes":
@@ -113,7 +114,7 @@ def _plan(grid: GridEncoder, layout: Layout, device: Any) -> _Plan:
             names[channel] = name
         channel += grid.classes if name == "classes" else 1
 
-    axes, position = [grid.cell_axes(level) for level in grid.levels], None
+    axes, position = [grid.layout_axes(level) for level in grid.levels], None
     if layout.anchors_first:
         axes = [(*anchors, rows, cols) for rows, cols, *anchors in axes]
         by_anchor = [
@@ -122,4 +123,4 @@ def _plan(grid: GridEncoder, layout: Layout, device: Any) -> _Plan:
         ]
         position = on_device(np.concat(by_anchor), device)
     units = layout.units if any(name in _BOX for name in layout.names) else None
-    return _Plan(axes, channel, position, names, one_hots, units)
+    return _CompiledLayout(axes, channel, position, names, one_hots, units)

@@ -111,7 +111,7 @@ class EncodeOptions:
         return ", ".join([f"{self.encoder} encoder", *words])
 
     def advice(self, views: Collection[ViewCounts]) -> Iterator[str]:
-        """What would keep the boxes that were not encoded."""
+        """Suggest options that would keep the boxes that were not encoded."""
         if any(view.lost > view.unmatched for view in views):
             change = {
                 None: "--encoder anchor, a smaller --stride",

@@ -1,4 +1,4 @@
-"""Sparse rows: the one form of a target."""
+"""`Rows`: a batch of targets as sparse rows, and its expansion into dense tensors."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from yolo_encode.encoders.base import GridEncoder
-from yolo_encode.encoders.layouts import Layout, filling
+from yolo_encode.encoders.layouts import Layout, scatter_for
 from yolo_encode.encoders.tables import tables
 from yolo_encode.support.arrays import Array, device_of, groups, namespace, to_numpy, to_torch
 from yolo_encode.support.errors import UsageError
 
 ROW_WIDTH = 7
 IGNORED = -1
-"""The label, and the conf, of a slot that the loss should pass over."""
+"""The label, and the conf, of a slot that the loss should ignore."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Rows:
 
     @property
     def image(self) -> Array:
-        """int64 `[R]`: each row's place in the batch."""
+        """int64 `[R]`: each row's index in the batch."""
         return groups(self.offsets, len(self.table))
 
     @property
@@ -60,7 +60,7 @@ class Rows:
         return xp.astype(self.table[:, column], xp.int64)
 
     def dense(self, layout: Layout | None = None) -> dict[int, Array]:
-        """`{stride: float32 [B, ...]}` in new memory, on the rows' device.
+        """Expand the rows into new `{stride: float32 [B, ...]}` tensors, on the rows' device.
 
         Args:
             layout: Other channels and axes than the encoder's own.
@@ -70,37 +70,36 @@ class Rows:
             # NumPy takes zeroed pages from the system, where torch would write every byte.
             return {stride: to_torch(x) for stride, x in self.numpy().dense(layout).items()}
         xp, grid, batch, slot = namespace(self.table), self.grid, len(self), self.slot
-        constants, own = tables(grid, device), filling(grid, layout, self.table, slot)
+        constants, scatter = tables(grid, device), scatter_for(grid, layout, self.table, slot)
         # All strides share one buffer, one after the other, so no step waits for a GPU's answer.
-        level = constants.slot_level[slot]
-        first, slots = constants.levels.first[level], constants.levels.slots[level]
-        place = (batch - 1) * first + self.image * slots + own.position
-        shape = (batch * grid.slots, own.channels)
+        row_level = constants.slot_level[slot]
+        first, slots = constants.levels.first[row_level], constants.levels.slots[row_level]
+        index = (batch - 1) * first + self.image * slots + scatter.position
+        shape = (batch * grid.slots, scatter.channels)
         out = xp.zeros(shape, dtype=xp.float32, device=self.table.device)
-        for channel, values in own.values:
-            out[place, channel] = values
-        for channel in own.one_hots:
+        for channel, values in scatter.values:
+            out[index, channel] = values
+        for channel in scatter.one_hots:
             label = self.label
-            owned = label != IGNORED
+            positive = label != IGNORED
             # An ignored slot writes a 0 for the first class, which spares a GPU a selection.
-            out[place, channel + xp.where(owned, label, 0)] = xp.astype(owned, xp.float32)
-        return {
-            lv.stride: xp.reshape(
-                out[batch * lv.first : batch * (lv.first + lv.slots)], (batch, *axes, own.channels)
-            )
-            for lv, axes in zip(grid.levels, own.axes, strict=True)
-        }
+            out[index, channel + xp.where(positive, label, 0)] = xp.astype(positive, xp.float32)
+        dense = {}
+        for level, axes in zip(grid.levels, scatter.axes, strict=True):
+            part = out[batch * level.first : batch * (level.first + level.slots)]
+            dense[level.stride] = xp.reshape(part, (batch, *axes, scatter.channels))
+        return dense
 
     def numpy(self) -> Rows:
-        """The same rows as NumPy arrays."""
+        """Convert the rows to NumPy arrays."""
         return Rows(self.grid, to_numpy(self.table), to_numpy(self.offsets))
 
     def torch(self) -> Rows:
-        """The same rows as torch tensors, where they are."""
+        """Convert the rows to torch tensors, where they are."""
         return Rows(self.grid, to_torch(self.table), to_torch(self.offsets))
 
     def to(self, device: Any, non_blocking: bool = False) -> Rows:
-        """The same rows as torch tensors on `device`. `non_blocking` is as in `Tensor.to`."""
+        """Convert the rows to torch tensors on `device`. `non_blocking` is as in `Tensor.to`."""
         parts = (to_torch(self.table), to_torch(self.offsets))
         return Rows(self.grid, *(part.to(device, non_blocking=non_blocking) for part in parts))
 

@@ -1,4 +1,4 @@
-"""A grid's constants as arrays on a device, made once."""
+"""Lookup tables of a grid's levels, anchors and slots, made once for each device."""
 
 from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
@@ -26,7 +26,7 @@ class AnchorTable(NamedTuple):
     """`[A]`, numbered from the smallest stride up."""
 
     level: Array
-    rank: Array  # its number within its level
+    rank: Array  # its index within its level
     w: Array
     h: Array
 
@@ -42,10 +42,12 @@ class Slots(NamedTuple):
 
 
 class Tables:
+    """Each table is made when it is first used. Get an instance from `tables`."""
+
     def __init__(self, grid: Grid, device: Any) -> None:
         self._grid, self._device = grid, device
         self._shapes = [np.array(level, float) for level in grid.shapes]
-        self._frames: dict[Units, Array] = {}
+        self._slot_geometry: dict[Units, Array] = {}
 
     def _columns(self, parts: list[Any]) -> list[Array]:
         columns = zip(*parts, strict=True)
@@ -87,21 +89,22 @@ class Tables:
         return Slots(*self._columns(parts))
 
     def boxes(self, slot: Array, values: Array, units: Units = "pixels") -> list[Array]:
-        """x, y, w and h, each `[R]`, from `[R, 4]` tx, ty and logarithms in these slots.
+        """Decode `[R, 4]` tx, ty and log sizes in these slots into x, y, w and h, each `[R]`.
 
         All is float32, since some GPUs have no float64.
         """
-        if units not in self._frames:
+        if units not in self._slot_geometry:
             stride, col, row, w, h = tables(self._grid, None).slots
-            across, down = {
+            x_unit, y_unit = {
                 "pixels": (1, 1),
                 "cells": (stride, stride),
                 "fraction": (self._grid.width, self._grid.height),
             }[units]
-            columns = [col, row, stride / across, stride / down, w / across, h / down]
-            self._frames[units] = on_device(np.stack(columns, 1, dtype=np.float32), self._device)
+            columns = [col, row, stride / x_unit, stride / y_unit, w / x_unit, h / y_unit]
+            table = np.stack(columns, 1, dtype=np.float32)
+            self._slot_geometry[units] = on_device(table, self._device)
         xp, (tx, ty, tw, th) = namespace(values), values.T
-        col, row, x_step, y_step, w, h = xp.take(self._frames[units], slot, axis=0).T
+        col, row, x_step, y_step, w, h = xp.take(self._slot_geometry[units], slot, axis=0).T
         return [(col + tx) * x_step, (row + ty) * y_step, xp.exp(tw) * w, xp.exp(th) * h]
 
 

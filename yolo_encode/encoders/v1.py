@@ -1,4 +1,4 @@
-"""The YOLOv1 grid: one tensor `[cells, 7]` of `1, label, tx, ty, ln w, ln h, weight`."""
+"""The YOLOv1 encoder: one tensor `[cells, 7]` of `1, label, tx, ty, ln w, ln h, weight`."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 
 from yolo_encode.core.grid import Level
 from yolo_encode.core.views import Size
-from yolo_encode.encoders.base import Fit, GridEncoder
-from yolo_encode.encoders.claims import Claims
+from yolo_encode.encoders.assignment import Claims
+from yolo_encode.encoders.base import AssignedBoxes, GridEncoder
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.support.arrays import Array, namespace
 from yolo_encode.support.errors import UsageError
@@ -17,7 +17,7 @@ from yolo_encode.support.errors import UsageError
 
 @dataclass(frozen=True)
 class V1Encoder(GridEncoder):
-    """A cell has one slot. Its shape is one pixel, so sizes are stored as plain logarithms."""
+    """A cell has one slot. Its anchor is one pixel, so sizes are stored as plain logarithms."""
 
     anchors = None
     channels = 7
@@ -26,31 +26,29 @@ class V1Encoder(GridEncoder):
     copies_boxes = False
 
     @classmethod
-    def of(cls, encoding: EncodeOptions, size: Size, classes: int) -> V1Encoder:
-        assert encoding.stride
-        return cls(*size, strides=(encoding.stride,), shapes=(((1.0, 1.0),),), classes=classes)
+    def of(cls, options: EncodeOptions, size: Size, classes: int) -> V1Encoder:
+        assert options.stride
+        return cls(*size, strides=(options.stride,), shapes=(((1.0, 1.0),),), classes=classes)
 
     def axes(self, level: Level) -> dict[str, int]:
         return {"cell": level.slots}
 
-    def cell_axes(self, level: Level) -> tuple[int, ...]:
+    def layout_axes(self, level: Level) -> tuple[int, ...]:
         return level.rows, level.cols
 
-    def conf(self, table: Array) -> Array:
-        return namespace(table).ones_like(table[:, :1])
-
     def leading_channels(self, table: Array) -> Array:
-        return namespace(table).concat([self.conf(table), table[:, 1:]], axis=1)
+        xp = namespace(table)
+        return xp.concat([xp.ones_like(table[:, :1]), table[:, 1:]], axis=1)
 
-    def settle(self, claims: Claims) -> tuple[Array, Array]:
+    def assign(self, claims: Claims) -> tuple[Array, Array]:
         claimed = claims.cells[0]
-        ordered, wins = claims.ranked(claimed, by_iou=False)
+        ordered, wins = claims.rank(claimed, by_iou=False)
         return ordered[wins], claimed
 
-    def values(self, fit: Fit) -> tuple[Array, ...]:
-        xp = namespace(fit.w)
-        weight = 2 - (fit.w / self.width) * (fit.h / self.height)
-        return fit.tx, fit.ty, xp.log(fit.w), xp.log(fit.h), weight
+    def values(self, boxes: AssignedBoxes) -> tuple[Array, ...]:
+        xp = namespace(boxes.w)
+        weight = 2 - (boxes.w / self.width) * (boxes.h / self.height)
+        return boxes.tx, boxes.ty, xp.log(boxes.w), xp.log(boxes.h), weight
 
     def box_values(self, values: Array) -> Array:
         return values[:, :4]

@@ -1,4 +1,4 @@
-"""The seam between NumPy and torch. All other array code is written once, against `xp`."""
+"""Array helpers for NumPy and torch alike. All other array code is written once, against `xp`."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 Array = Any
 """A NumPy array or a torch tensor."""
 
-_ODD = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads a number's bits
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # multiplying by it spreads a number's bits
 
 
 def namespace(array: Array) -> Any:
@@ -18,17 +18,19 @@ def namespace(array: Array) -> Any:
 
 
 def to_numpy(array: Array) -> NDArray[Any]:
-    """The values on the host, without a copy if they are there already."""
+    """Bring the values to the host, without a copy if they are there already."""
     return np.asarray(array.detach().cpu() if hasattr(array, "detach") else array)
 
 
 def to_host(array: Array) -> NDArray[Any]:
-    """`to_numpy` for large results: from a GPU they come fastest into pinned memory."""
+    """Bring a large result to the host. From a GPU it comes fastest into pinned memory."""
     if not getattr(array, "is_cuda", False):
         return to_numpy(array)
     import torch
 
-    return torch.empty(array.shape, dtype=array.dtype, pin_memory=True).copy_(array).numpy()
+    # The caller may have made a GPU torch's default device.
+    pinned = torch.empty(array.shape, dtype=array.dtype, device="cpu", pin_memory=True)
+    return pinned.copy_(array).numpy()
 
 
 def to_torch(array: Array) -> Array:
@@ -38,7 +40,7 @@ def to_torch(array: Array) -> Array:
 
 
 def on_device(array: NDArray[Any], device: Any) -> Array:
-    """`array` itself for the device None, and otherwise a torch copy on that device."""
+    """Copy an array to a torch device. The device None stands for NumPy, and copies nothing."""
     if device is None:
         return array
     import torch
@@ -47,12 +49,12 @@ def on_device(array: NDArray[Any], device: Any) -> Array:
 
 
 def device_of(array: Array) -> Any:
-    """The device as `on_device` takes it."""
+    """Get an array's device as `on_device` takes it."""
     return None if isinstance(array, np.ndarray) else array.device
 
 
 def groups(offsets: Array, total: int) -> Array:
-    """For each of `total` items, the i with `offsets[i] <= item < offsets[i + 1]`."""
+    """Find, for each of `total` items, the i with `offsets[i] <= item < offsets[i + 1]`."""
     if isinstance(offsets, np.ndarray):
         return np.repeat(np.arange(len(offsets) - 1), offsets[1:] - offsets[:-1])
     import torch
@@ -64,17 +66,17 @@ def groups(offsets: Array, total: int) -> Array:
 def ranges(
     starts: NDArray[np.int64], stops: NDArray[np.int64]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Every number from each start up to its stop, after the place of that start."""
+    """Concatenate the ranges from each start to its stop, as (which range, number) columns."""
     offsets = np.cumulative_sum(stops - starts, include_initial=True)
-    owner = groups(offsets, offsets[-1])
-    return owner, np.arange(offsets[-1]) + (starts - offsets[:-1])[owner]
+    group = groups(offsets, offsets[-1])
+    return group, np.arange(offsets[-1]) + (starts - offsets[:-1])[group]
 
 
 def hashed(*columns: NDArray[np.integer]) -> NDArray[np.uint64]:
-    """One number for each row of these columns."""
+    """Hash each row of these columns to one number."""
     keys = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
-        keys = (keys + column.astype(np.uint64) + 1) * _ODD
+        keys = (keys + column.astype(np.uint64) + 1) * _GOLDEN_RATIO
         keys ^= keys >> 32
     return keys
 
@@ -85,9 +87,21 @@ def put_runs(target: Array, starts: Array, runs: Array) -> None:
     if not len(starts):
         return
     if isinstance(target, np.ndarray):
-        # Seen as one opaque item, a run is copied whole, several times faster.
-        item = np.dtype((np.void, width * target.itemsize))
-        windows = np.ndarray(len(target) - width + 1, item, target, strides=target.strides)
-        windows[starts] = runs.view(item)[:, 0]
+        items = _rows_as_items(runs)
+        windows = np.ndarray(len(target) - width + 1, items.dtype, target, strides=target.strides)
+        windows[starts] = items
     else:
         target[starts[:, None] + namespace(target).arange(width, device=target.device)] = runs
+
+
+def put_columns(target: Array, start: int, columns: Array) -> None:
+    """Write `[R, k]` columns into the 2-D `target` of the same type, from column `start` on."""
+    part = target[:, start : start + columns.shape[1]]
+    if isinstance(target, np.ndarray):
+        part, columns = _rows_as_items(part), _rows_as_items(columns)
+    part[...] = columns
+
+
+def _rows_as_items(array: NDArray[Any]) -> NDArray[np.void]:
+    """View each short row as one opaque item, which NumPy copies several times faster."""
+    return array.view((np.void, array.shape[1] * array.itemsize))[:, 0]
