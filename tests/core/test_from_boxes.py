@@ -78,11 +78,37 @@ def test_sizes_and_pictures_come_from_the_images_folder(tmp_path, out):
         ({"labels": [[0.5, 0, 1], []]}, "label 0.5"),
         ({"classes": ["a", "a"]}, "repeated"),
         ({"classes": "ab"}, "list of names"),
+        *(({x: None}, f"{x} is a list .*not None") for x in GIVEN if x != "sizes"),
+        ({"file_names": ["a.png", None]}, "must be paths"),
+        ({"boxes": [GIVEN["boxes"][0], None]}, r"'b\.png' must be .*not None"),
+        ({"labels": [[1, 0, 0], None]}, "labels of None"),
+        ({"labels": [[1, None, 0], []]}, "label None"),
+        ({"classes": ["dog", None]}, "empty"),
+        ({"kinds": [[0, 0, 0]]}, "2, 2 and 1 entries"),
+        ({"kinds": [[0, 3, 0], []]}, "kind 3.*plain, difficult, crowd"),
+        ({"kinds": [[False, True, False], []]}, "kind True"),
     ],
 )
 def test_bad_arguments(changes, cause):
     with pytest.raises(ye.UsageError, match=cause):
         made(**changes)
+
+
+def test_integer_labels_that_could_be_names_are_refused():
+    coins = ["1", "2", "5"]
+    with pytest.raises(ye.UsageError, match=r"label 1 could be the class named '1'.* '2'"):
+        made(classes=coins, labels=[[1, 2, 2], []])
+    assert made(classes=coins, labels=[["1", "2", "2"], []]).labels.tolist() == [0, 1, 1]
+    assert made(classes=coins, labels=[[0, 1, 2], []]).labels.tolist() == [0, 1, 2]  # no coin is 0
+    assert made(classes=["0", "1"]).labels.tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize("kinds", [[2, 1, 0], ["crowd", "difficult", "plain"]])
+def test_kinds(out, kinds):
+    data = made(boxes=[[[1, 1, 40, 40], [2, 2, 50, 50], [3, 3, 60, 60]], []], kinds=[kinds, []])
+    counts = build(data, out).manifest.summary.boxes
+    assert (counts, counts.kept, counts.difficult, counts.crowd) == (data.counts, 1, 1, 1)
+    assert ye.open(out).boxes.kinds.tolist() == [2, 1, 0]
 
 
 def test_columns_that_were_replaced_are_checked(out):
