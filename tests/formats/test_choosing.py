@@ -13,7 +13,10 @@ from tests.helpers import (
     run_json,
     tree,
     voc_folder,
+    voc_object,
+    voc_xml,
     write,
+    write_image,
 )
 from yolo_encode import InputError, UsageError, read_coco, read_voc, read_yolo
 from yolo_encode.formats.cleaning.parts import percent_of
@@ -114,6 +117,75 @@ def test_a_part_answers_only_for_its_own_faults(tmp_path):
     assert "annotation 3" in data.findings[0].text
     with pytest.raises(InputError, match=r"image 2 \(id '2'"):
         read_coco(source, part=(middle, 100))
+
+
+def write_source(folder, source_format, paths, label_name=lambda path: path.rpartition(".")[0]):
+    """Write one box for each of these images, and return the source."""
+    if source_format == "coco":
+        images = [image(id=i, file_name=path) for i, path in enumerate(paths)]
+        boxes = [annotation(image_id=i) for i in range(len(paths))]
+        return coco_file(folder / "all.json", boxes, images)
+    for i, path in enumerate(paths):
+        if source_format == "voc":
+            name = f"<filename>{path.rpartition('/')[2]}</filename>"
+            write(folder / f"{label_name(path)}.xml", voc_xml(voc_object(), more=name))
+        else:
+            write_image(folder / "images" / path, (20 + i, 20))
+            write(folder / f"labels/{label_name(path)}.txt", "0 0.5 0.5 0.5 0.5")
+    return folder
+
+
+def first_half(source_format, source, **options):
+    """Return the file names in the part 0:50, and check that 50:100 has the others."""
+    read = getattr(yolo_encode, f"read_{source_format}")
+    first, second = (read(source, part=part, **options).file_names for part in ("0:50", "50:100"))
+    assert sorted(first + second) == sorted(read(source).file_names)
+    return sorted(name.rpartition("/")[2] for name in first)
+
+
+@pytest.mark.parametrize("source_format", ["coco", "voc", "yolo"])
+def test_roboflows_copies_fall_on_the_side_of_their_photo(tmp_path, source_format):
+    endings = [".jpg", "_jpg.rf.9f3a.jpg", "_PNG.rf.Zk81Qa.jpg", "_jpg.rf.77e1_jpg.rf.02bd.jpg"]
+    paths = [f"p{photo}{ending}" for photo in range(8) for ending in endings]
+    expected = sorted(path for path in paths if percent_of(path[:2]) < 50)
+    assert first_half(source_format, write_source(tmp_path, source_format, paths)) == expected
+
+
+@pytest.mark.parametrize("source_format", ["voc", "yolo"])
+def test_a_label_file_with_the_images_extension_falls_on_its_side(tmp_path, source_format):
+    paths = [f"{n}.{suffix}" for n, suffix in enumerate(["jpg", "PNG", "v2.jpeg"] * 4)]
+    source = write_source(tmp_path / "whole", source_format, paths, label_name=str)
+    assert first_half(source_format, source) == sorted(x for x in paths if percent_of(x) < 50)
+    paths = [f"{n}.jpg.png" for n in range(12)]  # here `.jpg` is part of the image's name
+    source = write_source(tmp_path / "twice", source_format, paths)
+    assert first_half(source_format, source) == sorted(x for x in paths if percent_of(x) < 50)
+
+
+@pytest.mark.parametrize("source_format", ["coco", "voc", "yolo"])
+@pytest.mark.parametrize("pattern", [r"clip\d", r"^[^/]+(?=/)", r"(\w+)/.*"])
+def test_group_by_keeps_a_videos_frames_together(tmp_path, source_format, pattern):
+    paths = [f"clip{clip}/{clip}{frame}.png" for clip in range(6) for frame in range(3)]
+    source = write_source(tmp_path, source_format, [*paths, "still.png"])
+    expected = [path[6:] for path in paths if percent_of(path[:5]) < 50]
+    expected += ["still.png"] * (percent_of("still") < 50)
+    assert first_half(source_format, source, group_by=pattern) == expected
+
+
+def test_group_by_passes_to_validation_data_and_is_checked(tmp_path, out):
+    paths = [f"clip{clip}_{frame}.png" for clip in range(6) for frame in range(5)]
+    source, val = write_source(tmp_path, "coco", paths), tmp_path / "val.zarr"
+    build(source, out, part="0:50", group_by=r"clip\d", size=32)
+    build(source, val, part="50:100", like=out)
+    clips = [{name[:5] for name in yolo_encode.open(store).file_names} for store in (out, val)]
+    assert len(clips[0]) + len(clips[1]) == len(clips[0] | clips[1]) == 6
+    other = coco_file(tmp_path / "other.json")
+    assert build(other, val, like=out).manifest.settings.group_by is None
+    with pytest.raises(InputError, match=r"matches no image's path, such as 'clip0_0\.png'"):
+        read_coco(source, part="0:50", group_by="video")
+    with pytest.raises(UsageError, match="is no regex"):
+        read_coco(source, part="0:50", group_by="*_")
+    with pytest.raises(UsageError, match="only to builds with --part"):
+        read_coco(source, group_by="clip")
 
 
 def test_max_dropped_gates_builds_and_hits(tmp_path, out):

@@ -20,7 +20,7 @@ def _only_for(*formats: str) -> Only:
 
 
 def _parse_classes(given: StrPath | Sequence[str]) -> tuple[str, ...]:
-    """Names from a sequence, from `a,b,c`, or from a file with a name a line."""
+    """Take the names from a sequence, from `a,b,c`, or from a file with a name a line."""
     if not isinstance(given, str | os.PathLike):
         words = given
     elif os.path.isfile(given):
@@ -42,11 +42,11 @@ def _parse_classes(given: StrPath | Sequence[str]) -> tuple[str, ...]:
 
 
 def _parse_renames(given: Paths | Mapping[str, str]) -> tuple[tuple[str, str], ...]:
-    """Sorted pairs of an old and a new name, from a mapping, `OLD=NEW` or files of such lines."""
+    """Return sorted pairs of old and new names, from a mapping, `OLD=NEW` or files of those."""
     if isinstance(given, Mapping):
         pairs = [(str(old), str(new)) for old, new in given.items()]
     else:
-        pairs = [_old_and_new(line) for item in as_list(given) for line in _rename_lines(item)]
+        pairs = [_split_rename(line) for item in as_list(given) for line in _rename_lines(item)]
     renames: dict[str, str] = {}
     for old, new in ((clean_name(old), clean_name(new)) for old, new in pairs):
         if not old or not new:
@@ -65,7 +65,7 @@ def _rename_lines(given: str) -> list[str]:
     return [line for line in lines if line and not line.startswith("#")]
 
 
-def _old_and_new(line: str) -> tuple[str, str]:
+def _split_rename(line: str) -> tuple[str, str]:
     if line.count("=") != 1:
         raise UsageError(f"--rename takes OLD=NEW or a file of such lines, not {quote(line, 300)}.")
     old, _, new = line.partition("=")
@@ -81,8 +81,15 @@ def _parse_part(given: str | Sequence[float]) -> tuple[float, float]:
     return float(match[1]), float(match[2])
 
 
+def _check_regex(pattern: str) -> str:
+    try:
+        return re.compile(pattern).pattern
+    except (re.error, OverflowError) as error:
+        raise UsageError(f"--group-by {quote(pattern)} is no regex: {error}.") from None
+
+
 def _split_names(given: Paths) -> tuple[str, ...]:
-    """Only a list's name is kept: its folder would tie the store to one machine."""
+    """Keep only a list's name, as its folder would tie the store to one machine."""
     return tuple(Path(split).name for split in as_list(given))
 
 
@@ -109,6 +116,14 @@ class ReadOptions:
         str | tuple[float, float],
         parse=_parse_part,
         metavar="A:B",
+    )
+    group_by: str | None = option(
+        "Keep images whose paths give the same match in one part, such as a video's frames.",
+        str,
+        parse=_check_regex,
+        inherited=True,
+        metavar="REGEX",
+        only=Only("part", (), "builds with --part"),
     )
     rename: tuple[tuple[str, str], ...] = option(
         "Rename or merge classes, before --classes. Or a file of such lines.",
@@ -141,9 +156,14 @@ class ReadOptions:
         only=_only_for("voc", "Annotations"),
     )
     bbox: str | None = option(
-        "What `bbox` holds: a corner and a size, two corners, or a centre and a size.",
+        "What a box's four numbers are: a corner and a size, two corners, or a centre and a size.",
         Literal["xywh", "xyxy", "cxcywh"],
-        only=_only_for("coco"),
+        only=_only_for("coco", "yolo"),
+    )
+    lines: str | None = option(
+        "What follows the class on a long line. box ignores a confidence, track id or keypoints.",
+        Literal["box", "polygon"],
+        only=_only_for("yolo"),
     )
     exif: str = option(
         "Whether the boxes were drawn on the pixels as EXIF turns them, or on the raw ones.",
@@ -161,5 +181,5 @@ class ReadOptions:
 
     @property
     def kept_kinds(self) -> tuple[bool, bool, bool]:
-        """For each `Kind`, whether its boxes go to the encoder."""
+        """Tell for each `Kind` whether its boxes go to the encoder."""
         return True, self.keep_difficult, self.keep_crowd

@@ -41,6 +41,8 @@ class Parsed:
     names: list[str] = field(default_factory=list)
     # The id of each name, where the format declares its classes and their order.
     category_ids: Sequence[int | str | None] | None = None
+    yolo_names: dict[int, str] = field(default_factory=dict)  # by class number, before --rename
+    has_no_names: bool = False  # a YOLO dataset, whose names then came from the options
 
     bad_files: list[tuple[str, str]] = field(default_factory=list)  # path inside, cause
     bad_images: dict[int, str] = field(default_factory=dict)  # place in `ids`: cause
@@ -95,18 +97,8 @@ def listed(numbers: Iterable[float]) -> str:
     return f"[{', '.join(f'{value:.10g}' for value in numbers)}]"
 
 
-def enclosing_rotated(cx: float, cy: float, w: float, h: float, radians: float) -> list[float]:
-    """x1, y1, x2, y2 around a box that is turned about its centre. NaN if there is no such box."""
-    if not (math.isfinite(radians) and w > 0 and h > 0):
-        return [math.nan] * 4
-    # Rounded, so that a quarter turn gives exactly the swapped sides.
-    cos, sin = round(abs(math.cos(radians)), 12), round(abs(math.sin(radians)), 12)
-    dx, dy = (w * cos + h * sin) / 2, (w * sin + h * cos) / 2
-    return [cx - dx, cy - dy, cx + dx, cy + dy]
-
-
 def look_normalised(numbers: NDArray[np.floating]) -> bool:
-    """Whether `[M, 4]` coordinates are all between 0 and 1, and not all 0."""
+    """Tell whether `[M, 4]` coordinates are all between 0 and 1, and not all 0."""
     for sample in (numbers[:64], numbers):  # the first few usually settle it
         finite = sample[np.isfinite(sample)]
         # Rounding leaves normalised boxes a hair outside the range.

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from itertools import product
 
 from yolo_encode.core.summary import Finding
 from yolo_encode.formats.options import ReadOptions
@@ -32,6 +33,22 @@ def refuse_unknown_renames(sources: Sequence[Parsed], reading: ReadOptions) -> N
             f"--rename: no source has the class {_with_guesses(unknown, sorted(known))}. "
             f"The classes are {join_truncated(sorted(known))}."
         )
+
+
+def refuse_unclear_numbers(
+    sources: Sequence[Parsed], paths: list[str], options: ReadOptions
+) -> None:
+    """Refuse to let --classes number a YOLO source against the names of one that comes with it."""
+    classes = options.classes or ()
+    for (nameless, path), named in product(zip(sources, paths, strict=True), sources):
+        if nameless.has_no_names and not named.has_no_names:
+            for class_id, name in named.yolo_names.items():
+                given = nameless.yolo_names.get(class_id, name)
+                if given != name and given in classes and given in named.names:
+                    raise InputError(
+                        f"{path} names no classes. Its {class_id} is {quote(given)} by --classes, "
+                        f"but {quote(name)} in another source. Give it a classes.txt."
+                    )
 
 
 def refuse_typos(sources: Sequence[Parsed], listed: Sequence[str], unlisted: list[str]) -> None:

@@ -16,11 +16,12 @@ from yolo_encode.formats.cleaning.classes import (
     class_list,
     labels_of,
     refuse_typos,
+    refuse_unclear_numbers,
     refuse_unknown_renames,
     renamed,
 )
 from yolo_encode.formats.cleaning.images import CleanImages, clean_images
-from yolo_encode.formats.cleaning.parts import part_of
+from yolo_encode.formats.cleaning.parts import select_part
 from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.parsed import Parsed
 from yolo_encode.images.finding import ImageFinder
@@ -88,8 +89,9 @@ def clean(
     like: ReadOptions | None = None,
 ) -> Annotations:
     """`like` has the settings of the training store, where this is its validation data."""
+    has_boxes = any(source.boxes_read for source in sources)
     if reading.part:
-        sources = [part_of(source, reading.part) for source in sources]
+        sources = select_part(sources, reading)
     images = clean_images(sources, paths, reading, finder)
     findings = [finding for part in images for finding in part.findings]
     for number, source in enumerate(sources):
@@ -97,6 +99,12 @@ def clean(
     refuse_bad_files(images, paths, reading)
 
     if like is None:
+        if reading.source_format == "yolo" and not has_boxes:
+            raise InputError(
+                f"Every label file of {join_truncated(paths)} is empty, as after a failed export. "
+                "For a set of backgrounds, give --like a store, or a second source that has boxes."
+            )
+        refuse_unclear_numbers(sources, paths, reading)
         refuse_unknown_renames(sources, reading)
     sources = [renamed(source, reading) for source in sources]
     classes = list(reading.classes or class_list(sources))
@@ -139,6 +147,7 @@ def clean(
         kinds=kinds,
         classes=classes,
         category_ids=categories,
+        yolo_names=tuple(sorted({pair for s in sources for pair in s.yolo_names.items()})),
         counts=counts,
         findings=findings,
         lookups=[lookup for part in images for lookup in part.lookups],

@@ -1,32 +1,73 @@
 """`--part`: the images whose names hash into a range."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from unicodedata import normalize
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from yolo_encode.formats.copies import IMAGE_SUFFIX, original_name
 from yolo_encode.formats.files import stem
+from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.parsed import Parsed
+from yolo_encode.support.errors import InputError
+from yolo_encode.support.text import quote
+
+_IMAGE_SUFFIX = re.compile(rf"\.{IMAGE_SUFFIX}$")
 
 
-def percent_of(name: str) -> float:
-    """Where an image falls, from 0 up to 100. Users' splits depend on this never changing."""
-    own = normalize("NFC", stem(name.replace("\\", "/")))
-    top_bits = xxh3_64_intdigest(own.encode(errors="backslashreplace")) >> 32
+def percent_of(file_name: str, label_file: str = "", group: str = "") -> float:
+    """Hash an image to a number from 0 up to 100. Users' splits depend on this never changing."""
+    name = stem(file_name.replace("\\", "/"))
+    # A label file is named after its image, and is surer than a name written inside it.
+    if label_file and (label_name := stem(label_file.replace("\\", "/"))) != name:
+        name = _IMAGE_SUFFIX.sub("", label_name)  # as in a.jpg.txt
+    key = normalize("NFC", group or original_name(f"{name}.jpg") or name)
+    top_bits = xxh3_64_intdigest(key.encode(errors="backslashreplace")) >> 32
     return 100 * top_bits / 2**32
 
 
-def part_of(source: Parsed, part: tuple[float, float]) -> Parsed:
-    """The source without the other images. It keeps all of its class names."""
-    low, high = part
+def _group(label_file: str, file_name: str, options: ReadOptions) -> str:
+    """Return what --group-by matches in an image's path, or else in its label file's."""
+    if not options.group_by:
+        return ""
+    # An XML's <filename> lacks the folders.
+    paths = (label_file, file_name) if options.source_format == "voc" else (file_name, label_file)
+    for path in paths:
+        match = re.search(options.group_by, normalize("NFC", path.replace("\\", "/")))
+        if match and (group := "/".join(filter(None, match.groups() or [match[0]]))):
+            return group
+    return ""
 
-    def inside(name: str) -> bool:
-        return low <= percent_of(name) < high
 
-    # A label file is named after its image, and is surer than a name written inside it.
-    names = zip(source.label_files, source.file_names, source.ids, strict=True)
-    taken = [inside(label_file or file_name or own_id) for label_file, file_name, own_id in names]
+def select_part(sources: Sequence[Parsed], options: ReadOptions) -> list[Parsed]:
+    """Leave out the images of the other parts. Each source keeps all of its class names."""
+    paths = [x for s in sources for x in zip(s.label_files, s.file_names, strict=True)]
+    if options.group_by and paths and not any(_group(*pair, options) for pair in paths):
+        raise InputError(
+            f"--group-by {quote(options.group_by)} matches no image's path, "
+            f"such as {quote(paths[0][1] or paths[0][0], 200)}."
+        )
+    return [_select(source, options) for source in sources]
+
+
+def _select(source: Parsed, options: ReadOptions) -> Parsed:
+    low, high = options.part or (0, 100)
+
+    def in_part(label_file: str, file_name: str = "") -> bool:
+        group = _group(label_file, file_name, options)
+        return low <= percent_of(file_name, label_file, group) < high
+
+    entries = zip(source.label_files, source.file_names, source.ids, strict=True)
+    taken = [in_part(label_file, name or image_id) for label_file, name, image_id in entries]
+    # A finding goes with its image, where it has one.
+    is_taken = dict(zip([*source.file_names, *source.label_files], taken * 2, strict=True))
+
+    def inside(path: str) -> bool:
+        return is_taken[path] if path in is_taken else in_part(path)
+
     images = np.flatnonzero(taken).tolist()
     # The last entry is for boxes of no known image, which the first part accounts for.
     boxes = np.flatnonzero(np.array([*taken, low == 0])[source.image])

@@ -1,4 +1,4 @@
-"""Decoding a COCO file in pieces, for all cores and little memory.
+"""Decoding a COCO file's JSON in pieces, for all cores and little memory.
 
 The file is cut where one image or annotation seems to end and the next to begin, and each piece is
 closed into a document of its own. A cut is only a guess until the piece before it has decoded with
@@ -10,26 +10,77 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from itertools import islice, pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from yolo_encode.formats.coco.entries import Piece, decode
 from yolo_encode.formats.coco.source import JsonFile
 from yolo_encode.formats.parsed import BadFile
 from yolo_encode.support.parallel import Progress, in_processes
 
+Bbox = TypeVar("Bbox")
 Result = TypeVar("Result")
 
+LISTS = ("images", "annotations", "categories")
 PIECE_BYTES = 4 << 20
 _SEARCH_BYTES = 1 << 17
 _BETWEEN_OBJECTS = re.compile(r"\}\s*(,)\s*(?=\{)")
-_MARK = "\0 the list goes on"
-_CLOSING = b',{"id":%b}]}' % msgspec.json.encode(_MARK)
+_SENTINEL_ID = "\0 the list goes on"
+_CLOSING = b',{"id":%b}]}' % msgspec.json.encode(_SENTINEL_ID)
+_ABSENT = msgspec.Raw(b"")
+
+
+# Values are `Any`, so that one odd value costs one box and not the file.
+class Annotation(msgspec.Struct, Generic[Bbox], gc=False):
+    segmentation: msgspec.Raw = _ABSENT  # decoded only for a sample, or where there is no bbox
+    iscrowd: Any = 0
+    image_id: Any = None
+    bbox: Bbox | None = None
+    category_id: Any = None
+    id: Any = None
+    ignore: Any = 0
+    attributes: Any = None
+    bbox_mode: Any = None
+    caption: msgspec.Raw = _ABSENT
+    segments_info: msgspec.Raw = _ABSENT
+
+
+class Image(msgspec.Struct, gc=False):
+    file_name: Any = None
+    height: Any = None
+    width: Any = None
+    id: Any = None
+    coco_url: msgspec.Raw = _ABSENT
+
+
+class Category(msgspec.Struct, gc=False):
+    id: Any = None
+    name: Any = None
+
+
+class Piece(msgspec.Struct, Generic[Bbox]):
+    """The lists that start in a piece, and the rest of one that started before it."""
+
+    images: list[Image] | None = None
+    annotations: list[Annotation[Bbox]] | None = None
+    categories: list[Category] | None = None
+    more_images: list[Image] = msgspec.field(default=[], name="the rest of images")
+    more_annotations: list[Annotation[Bbox]] = msgspec.field(
+        default=[], name="the rest of annotations"
+    )
+
+    @property
+    def started(self) -> list[str]:
+        return [name for name in LISTS if getattr(self, name) is not None]
+
+
+# Told that each bbox is four numbers, msgspec takes a third less time.
+_FAST_DECODER = msgspec.json.Decoder(Piece[tuple[float, float, float, float]])
+_LENIENT_DECODER = msgspec.json.Decoder(Piece[Any])
 
 
 class _Cut(NamedTuple):
-    at: int  # the place of a comma
+    offset: int  # of a comma
     inside: str | None  # the name of its list; None for the file's two ends
 
 
@@ -38,28 +89,34 @@ class _WrongCut(Exception):
 
 
 def map_pieces(
-    file: JsonFile, work: Callable[[Piece[Any]], Result], progress: Progress
+    file: JsonFile, function: Callable[[Piece[Any]], Result], progress: Progress
 ) -> Iterator[Result]:
-    """`work` on each piece, in file order."""
+    """Apply `function` to each piece in worker processes, and yield the results in file order."""
 
-    def decoded(span: tuple[_Cut, _Cut]) -> Result:
-        return work(_decode(file, *span))
+    def process(span: tuple[_Cut, _Cut]) -> Result:
+        return function(_read_piece(file, *span))
 
-    cuts = [_cut_after(file, at) for at in range(PIECE_BYTES, file.size, PIECE_BYTES)]
+    cuts = [_find_cut(file, offset) for offset in range(PIECE_BYTES, file.size, PIECE_BYTES)]
     end = _Cut(file.size, None)
     spans = list(pairwise([_Cut(-1, None), *filter(None, cuts), end]))
     proven = 0
     try:
-        with closing(in_processes(decoded, spans)) as results:
+        with closing(in_processes(process, spans)) as results:
             for result in progress(results, len(spans), "Parsing"):
                 yield result
                 proven += 1
     except _WrongCut:
-        yield decoded((spans[proven][0], end))
+        yield process((spans[proven][0], end))
 
 
-def _cut_after(file: JsonFile, start: int) -> _Cut | None:
-    """A comma before what looks like an annotation or an image, if one is near."""
+def refuse_repeated_lists(keys: list[str]) -> None:
+    for name in LISTS:
+        if keys.count(name) > 1:
+            raise BadFile(f'it has the key "{name}" twice. Join the two lists')
+
+
+def _find_cut(file: JsonFile, start: int) -> _Cut | None:
+    """Find a comma before what looks like an annotation or an image, soon after `start`."""
     # Latin-1 keeps one character for each byte.
     text = file.read(start, start + min(_SEARCH_BYTES, PIECE_BYTES)).decode("latin-1")
     for match in islice(_BETWEEN_OBJECTS.finditer(text), 64):
@@ -72,16 +129,16 @@ def _cut_after(file: JsonFile, start: int) -> _Cut | None:
     return None
 
 
-def _decode(file: JsonFile, first: _Cut, last: _Cut) -> Piece[Any]:
-    start = first.at + 1
+def _read_piece(file: JsonFile, first: _Cut, last: _Cut) -> Piece[Any]:
+    start = first.offset + 1
     before = b'{"the rest of %b":[' % first.inside.encode() if first.inside else b""
     after = _CLOSING if last.inside else b""
     try:
-        piece = decode(file.read(start, last.at, before, after))
+        piece = _decode(file.read(start, last.offset, before, after))
     except json.JSONDecodeError as error:
         if after and error.pos >= len(error.doc) - len(after):
             raise _WrongCut from None
-        raise _malformed(file, start, error) from None
+        raise _syntax_error(file, start, error) from None
     except UnicodeError:
         raise BadFile("its text is not valid UTF-8. Save it as UTF-8") from None
     except RecursionError:
@@ -91,14 +148,54 @@ def _decode(file: JsonFile, first: _Cut, last: _Cut) -> Piece[Any]:
         raise BadFile(f"it is not laid out as COCO: {error}{where}") from None
     if last.inside:
         still_open = getattr(piece, last.inside) or getattr(piece, f"more_{last.inside}")
-        if not still_open or still_open.pop().id != _MARK:
+        if not still_open or still_open.pop().id != _SENTINEL_ID:
             raise _WrongCut
     return piece
 
 
-def _malformed(file: JsonFile, start: int, error: json.JSONDecodeError) -> BadFile:
-    starts = range(0, start, PIECE_BYTES)
-    above = sum(file.read(at, min(at + PIECE_BYTES, start)).count(b"\n") for at in starts)
+def _syntax_error(file: JsonFile, start: int, error: json.JSONDecodeError) -> BadFile:
+    offsets = range(0, start, PIECE_BYTES)
+    lines_above = sum(file.read(i, min(i + PIECE_BYTES, start)).count(b"\n") for i in offsets)
     near = error.doc[max(error.pos - 30, 0) : error.pos + 10]
     cause = "it ends too early" if error.pos >= len(error.doc.rstrip()) else error.msg
-    return BadFile(f"malformed JSON in line {above + error.lineno}, at {near!r}: {cause}")
+    return BadFile(f"malformed JSON in line {lines_above + error.lineno}, at {near!r}: {cause}")
+
+
+def _decode(data: bytearray) -> Piece[Any]:
+    """Decode a COCO document, or raise ValueError or BadFile."""
+    with suppress(ValueError):
+        try:
+            piece: Piece[Any] = _FAST_DECODER.decode(data)
+        except msgspec.ValidationError:
+            piece = _LENIENT_DECODER.decode(data)
+        # Of a repeated key msgspec keeps the last value, which would lose entries without a word.
+        if all(data.count(f'"{name}"'.encode()) == 1 for name in piece.started):
+            return piece
+    return _LENIENT_DECODER.decode(_to_strict_json(data))
+
+
+def _to_strict_json(data: bytearray) -> bytes:
+    """Re-encode with Python's parser, which takes a BOM, UTF-16, NaN and Infinity (as null)."""
+    keys: list[str] = []
+
+    def remember_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        keys[:] = [key for key, _ in pairs]  # the outermost object ends last
+        return dict(pairs)
+
+    document = json.loads(data, object_pairs_hook=remember_keys)
+    refuse_repeated_lists(keys)
+    try:
+        return msgspec.json.encode(document)
+    except UnicodeEncodeError:
+        return msgspec.json.encode(_escape_surrogates(document))
+
+
+def _escape_surrogates(value: Any) -> Any:
+    """Turn half a character, which JSON can hold and UTF-8 cannot, into the text of its escape."""
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return dict(map(_escape_surrogates, value.items()))
+    if isinstance(value, list | tuple):
+        return list(map(_escape_surrogates, value))
+    return value

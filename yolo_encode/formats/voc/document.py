@@ -14,7 +14,8 @@ from operator import itemgetter
 from lxml import etree
 from lxml.etree import _Element as Element
 
-from yolo_encode.formats.parsed import BadFile, enclosing_rotated, number
+from yolo_encode.formats.bbox import NO_BOX, enclosing_rotated
+from yolo_encode.formats.parsed import BadFile, number
 from yolo_encode.support.text import quote, to_text
 
 Texts = Sequence[str]
@@ -23,7 +24,6 @@ degrees, xmin, ymin, xmax and ymax. What is missing is empty."""
 IMAGE_TEXTS, BOX_TEXTS = 3, 7
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_NO_BOX = [math.nan] * 4
 _OTHER_TOOLS = {
     "annotations": "CVAT's own XML",
     "dataset": "dlib's imglab XML",
@@ -114,7 +114,7 @@ def _object_texts(element: Element) -> list[str]:
         elif tag == "attributes":
             degrees = _rotation(child)
     if not boxes:
-        return [name, difficult, "", *map(str, _NO_BOX if outline is None else _enclosing(outline))]
+        return [name, difficult, "", *map(str, NO_BOX if outline is None else _enclosing(outline))]
     return [text for corners in boxes for text in (name, difficult, degrees, *corners)]
 
 
@@ -139,7 +139,7 @@ def _enclosing(outline: Element) -> list[float]:
     leaves = [(_PLAIN[leaf.tag].rstrip("0123456789"), leaf.text) for leaf in outline.iter()]
     xs, ys = ([number(text) for tag, text in leaves if tag == axis] for axis in "xy")
     if not xs or len(xs) != len(ys) or not all(map(math.isfinite, xs + ys)):
-        return _NO_BOX
+        return NO_BOX
     return [min(xs), min(ys), max(xs), max(ys)]
 
 

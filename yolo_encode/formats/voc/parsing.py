@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_encode.formats.bbox import enclosing_rotated
 from yolo_encode.formats.files import image_ids, storable
 from yolo_encode.formats.options import ReadOptions
-from yolo_encode.formats.parsed import BadFile, Parsed, enclosing_rotated, flag, number
+from yolo_encode.formats.parsed import BadFile, Parsed, flag, number
 from yolo_encode.formats.voc.document import BOX_TEXTS, IMAGE_TEXTS, Reader, Texts
 from yolo_encode.formats.voc.source import VocFolder
 from yolo_encode.support.parallel import Progress, in_processes

@@ -1,197 +1,204 @@
-"""YOLO label files to columns."""
+"""Parsing a YOLO source into columns, with each class number given its name."""
 
-import math
-import re
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_encode.formats.bbox import Floats, refuse_other_form, to_corners
 from yolo_encode.formats.files import image_ids, storable
 from yolo_encode.formats.options import ReadOptions
-from yolo_encode.formats.parsed import BadFile, Parsed, number
+from yolo_encode.formats.parsed import BadFile, Parsed
+from yolo_encode.formats.yolo.lines import (
+    Row,
+    look_like_boxes,
+    looks_like_box,
+    parse_labels,
+    split_lines,
+)
 from yolo_encode.formats.yolo.source import YoloSet
 from yolo_encode.support import limits
+from yolo_encode.support.errors import InputError
 from yolo_encode.support.parallel import Progress, in_processes
-from yolo_encode.support.text import quote, to_text
+from yolo_encode.support.text import printable, quote
 
-Row = list[float]  # class, cx, cy, w, h, and the number of its line
-
-_BEYOND_FRACTIONS = 2  # a box may overhang its image, but not by the image's own size
-_VISIBILITIES = {0, 1, 2}
-
-
-def parse_labels(content: bytes | str, keypoint_numbers: int | None) -> list[Row]:
-    """`content` is what `read_label_file` gave."""
-    if isinstance(content, str):
-        raise BadFile(content)
-    if b"\0\0\0\0" in content:
-        raise BadFile("it holds zero bytes, as a file does that was cut off in a crash")
-    rows = []
-    for line_number, line in enumerate(to_text(content, "replace").splitlines(), 1):
-        try:
-            if values := _values(line):
-                rows.append([values[0], *_box(values[1:], keypoint_numbers), line_number])
-        except BadFile as error:
-            raise BadFile(f"line {line_number}: {error}") from None
-    return rows
+_FILES_PER_TASK = 2000
+_SAMPLED_BOXES, _SAMPLED_FILES, _SAMPLED_LINES = 10_000, 64, 8
+# Rounding errors would move a centre across a cell's edge. Sums of these tiny steps have none.
+_STEPS_PER_PIXEL = np.array([2.0**30, 2.0**30, 2.0**29, 2.0**29])
 
 
-def _values(line: str) -> list[float]:
-    try:
-        return [*map(float, line.split())]
-    except ValueError:
-        line = line.partition("#")[0].strip("\ufeff\x1a").replace('"', "")
-    # Commas are decimal commas where something else parts the numbers.
-    words = [word for own in re.split(r"[\s;]+", line) if (word := own.strip(","))]
-    if len(words) == 1:
-        words = words[0].split(",")
-    values = [number(re.sub(r"\A([-+]?\d),(?=\d)", r"\1.", word)) for word in words]
-    if wrong := [word for word, value in zip(words, values, strict=True) if math.isnan(value)]:
-        raise BadFile(f"{quote(wrong[0])} is not a number. A line is `class cx cy w h`")
-    return values
-
-
-def _box(values: list[float], keypoint_numbers: int | None) -> list[float]:
-    if keypoint_numbers is not None and len(values) == 4 + keypoint_numbers:
-        values = values[:4]
-    if len(values) != 4:
-        _check_polygon(values, keypoint_numbers)
-    if max(values) > _BEYOND_FRACTIONS:
-        _refuse_pixels(values)
-    if len(values) == 4:
-        return values
-    if not all(map(math.isfinite, values)):
-        return [math.nan] * 4
-    xs, ys = values[0::2], values[1::2]
-    x1, y1, x2, y2 = min(xs), min(ys), max(xs), max(ys)
-    return [(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1]
-
-
-def _check_polygon(values: list[float], keypoint_numbers: int | None) -> None:
-    has = f"it has {len(values)} numbers after the class"
-    if keypoint_numbers is not None:
-        raise BadFile(f"{has}, where kpt_shape calls for {4 + keypoint_numbers}")
-    if len(values) < 4:
-        raise BadFile(f"{has}. A line is `class cx cy w h`")
-    if len(values) == 5:
-        raise BadFile(f"{has}. If the last is a confidence or a track, remove it")
-    # Keypoints are x, y and a visibility. No polygon has 2 among its fractions.
-    flags = set(values[6::3]) if len(values) % 3 == 1 else set()
-    if len(values) % 2 or (2 in flags and flags <= _VISIBILITIES):
-        raise BadFile(f"{has}, which is no box or polygon. For keypoints, the YAML needs kpt_shape")
-
-
-def _refuse_pixels(values: list[float]) -> None:
-    """One wild number is only an invalid or clipped box."""
-    if 2 * sum(_BEYOND_FRACTIONS < value < math.inf for value in values) >= len(values):
-        raise BadFile(
-            "its coordinates seem to be in pixels. YOLO labels are fractions: divide them by the "
-            "image's width and height"
-        )
-
-
-_FILES_A_TASK = 2000
-_STEPS_A_PIXEL = 2.0**30
-
-
-def parse_yolo(source: YoloSet, reading: ReadOptions, progress: Progress) -> Parsed:
-    starts = range(0, len(source.contents), _FILES_A_TASK)
-    tables, outcomes = [np.empty((0, 6))], []
-    runs = in_processes(partial(_parse_run, source), starts)
-    for own_table, own_outcomes in progress(runs, len(starts), "Parsing"):
-        tables.append(own_table)
-        outcomes += own_outcomes
+def parse_yolo(source: YoloSet, options: ReadOptions, progress: Progress) -> Parsed:
+    starts = range(0, len(source.contents), _FILES_PER_TASK)
+    tables, outcomes = [np.empty((0, 7))], []
+    tasks = in_processes(partial(_parse_files, source, options), starts)
+    for task_table, task_outcomes in progress(tasks, len(starts), "Parsing"):
+        tables.append(task_table)
+        outcomes += task_outcomes
     table = np.concatenate(tables)
-    numbers, fractions, lines = table[:, 0], table[:, 1:5], table[:, 5]
+    class_ids, line_numbers, is_polygon = table[:, 0], table[:, 5], table[:, 6] > 0
 
     # The image of a bad label file is left out with it: it is not background.
-    taken = [at for at, outcome in enumerate(outcomes) if isinstance(outcome, int)]
+    good = [i for i, outcome in enumerate(outcomes) if isinstance(outcome, int)]
     counts = [outcome for outcome in outcomes if isinstance(outcome, int)]
-    causes = [(source.label_files[at], x) for at, x in enumerate(outcomes) if isinstance(x, str)]
-    image = np.repeat(np.arange(len(taken)), counts)
-    file_names = [storable(source.file_names[at]) for at in taken]
-    label_files = [storable(source.label_files[at]) for at in taken]
+    bad_files = [(source.label_files[i], x) for i, x in enumerate(outcomes) if isinstance(x, str)]
+    image = np.repeat(np.arange(len(good)), counts)
+    file_names = [storable(source.file_names[i]) for i in good]
+    label_files = [storable(source.label_files[i]) for i in good]
     # The cleaning would look for a size that is missing, so a bad image has one all the same.
-    sizes = np.array([source.sizes[at] or (1, 1) for at in taken], np.float64).reshape(-1, 2)
-    bad_images = _bad_images(source, taken)
+    sizes = np.array([source.sizes[i] or (1, 1) for i in good], np.float64).reshape(-1, 2)
+    bad_images = _bad_images(source, good)
 
-    names = source.names or _numbered_names(source, numbers, reading)
-    place = {float(number): at for at, number in enumerate(names)}
-    background = (at for at, boxes in enumerate(counts) if not boxes and at not in bad_images)
+    notes = list(source.notes)
+    for i in (i for i, boxes in enumerate(counts) if not boxes and i not in bad_images):
+        cause = "it is empty" if label_files[i] else "it has no label file"
+        notes.append(("background", label_files[i] or file_names[i], cause))
+    if options.lines is None and is_polygon.any():
+        _refuse_long_boxes(source, [good[i] for i in np.unique(image[is_polygon])])
+        if is_polygon.mean() <= 0.9:  # otherwise these are a few boxes among polygons
+            for box in np.flatnonzero(is_polygon):
+                text = f"line {line_numbers[box]:.0f} is a polygon, or boxes that lack a line break"
+                notes.append(("polygons", label_files[image[box]], text))
+
+    names = _tell_apart(source.names or _find_names(source, class_ids, options), options)
+    _refuse_one_based(source, class_ids, names)
+    index_of = {float(class_id): index for index, class_id in enumerate(names)}
     return Parsed(
         ids=image_ids(file_names, file_names),
         file_names=file_names,
         label_files=label_files,
         sizes=sizes,
         boxes_read=len(table),
-        numbers=_corners(fractions, sizes[image]),
+        numbers=_pixel_corners(source, table[:, 1:5], is_polygon, sizes[image], options.bbox),
         image=image,
-        name=np.array([place.get(number, -1) for number in numbers.tolist()], np.int64),
+        name=np.array([index_of.get(class_id, -1) for class_id in class_ids.tolist()], np.int64),
         kind=np.zeros(len(table), np.uint8),
         names=list(names.values()),
         category_ids=list(names),
-        bad_files=source.bad_files + causes,
+        yolo_names=names,
+        has_no_names=not source.names,
+        bad_files=source.bad_files + bad_files,
         bad_images=bad_images,
-        notes=source.notes + [_background(file_names[at], label_files[at]) for at in background],
-        name_box=lambda box: f"line {lines[box]:.0f}",
+        notes=notes,
+        name_box=lambda box: f"line {line_numbers[box]:.0f}",
         nameless="its first number is none of the dataset's classes",
         written=lambda box: f"[{' '.join(f'{x:.10g}' for x in table[box, :5].tolist())}]",
     )
 
 
-def _parse_run(source: YoloSet, start: int) -> tuple[NDArray[np.float64], list[int | str]]:
-    """The rows of some files, and for each file its number of rows or what is wrong with it."""
+def _parse_files(
+    source: YoloSet, options: ReadOptions, start: int
+) -> tuple[Floats, list[int | str]]:
+    """Return one task's rows, and for each file its number of rows or what is wrong with it."""
     rows: list[Row] = []
     outcomes: list[int | str] = []
-    for content in source.contents[start : start + _FILES_A_TASK]:
+    for content in source.contents[start : start + _FILES_PER_TASK]:
         try:
-            own = parse_labels(content, source.config.keypoint_numbers)
+            file_rows = parse_labels(content, options.lines, source.config.keypoint_numbers)
         except BadFile as error:
             outcomes.append(str(error))
         else:
-            outcomes.append(len(own))
-            rows += own
-    return np.array(rows, np.float64).reshape(-1, 6), outcomes
+            outcomes.append(len(file_rows))
+            rows += file_rows
+    return np.array(rows, np.float64).reshape(-1, 7), outcomes
 
 
-def _corners(fractions: NDArray[np.float64], sizes: NDArray[np.float64]) -> NDArray[np.float64]:
-    """`[M, 4]` corners in pixels, whose midpoint is exactly the centre that was written.
-
-    Rounding errors would move a centre across a cell's edge. Sums of these tiny steps have none.
-    """
-    with np.errstate(invalid="ignore", over="ignore"):
-        centre = np.rint(fractions[:, :2] * sizes * _STEPS_A_PIXEL) / _STEPS_A_PIXEL
-        half = np.rint(fractions[:, 2:] * sizes / 2 * _STEPS_A_PIXEL) / _STEPS_A_PIXEL
-        return np.hstack([centre - half, centre + half])
-
-
-def _bad_images(source: YoloSet, taken: list[int]) -> dict[int, str]:
+def _bad_images(source: YoloSet, good: list[int]) -> dict[int, str]:
     shared, causes = set(source.shared), {}
-    for place, at in enumerate(taken):
-        if at in shared:
-            causes[place] = f"{quote(source.file_names[at], 200)} shares it with another image"
-        elif source.sizes[at] is None:
-            causes[place] = f"{quote(source.file_names[at], 200)} cannot be read as an image"
+    for image, i in enumerate(good):
+        if i in shared:
+            causes[image] = f"{quote(source.file_names[i], 200)} shares it with another image"
+        elif source.sizes[i] is None:
+            causes[image] = f"{quote(source.file_names[i], 200)} cannot be read as an image"
     return causes
 
 
-def _numbered_names(
-    source: YoloSet, numbers: NDArray[np.float64], reading: ReadOptions
-) -> dict[int, str]:
-    """For a dataset without names. A list of classes that holds no number supplies them."""
-    if reading.classes and not reading.rename and not any(map(str.isdecimal, reading.classes)):
-        return dict(enumerate(reading.classes))
-    used = set(np.unique(numbers).tolist())
+def _refuse_long_boxes(source: YoloSet, files: list[int]) -> None:
+    """Refuse a source whose polygons, in a sample of these files, seem to be boxes."""
+    sample = {}
+    for i in files[:: len(files) // _SAMPLED_FILES + 1]:
+        long_lines = ((n, line[1:]) for n, line in split_lines(source.contents[i]) if len(line) > 5)
+        for line_number, values in islice(long_lines, _SAMPLED_LINES):
+            sample[f"line {line_number} of {printable(source.label_files[i])}"] = values
+    if look_like_boxes(list(sample.values())):
+        example = max(sample, key=lambda line: looks_like_box(sample[line]))
+        raise InputError(
+            f"{source.path}: its long lines do not look like polygons. After the class, {example} "
+            f"has {quote(sample[example])}. If a box is followed by a confidence, a track id or "
+            "keypoints, give --lines box. If they are polygons, give --lines polygon."
+        )
+
+
+def _pixel_corners(
+    source: YoloSet,
+    fractions: Floats,
+    is_polygon: NDArray[np.bool_],
+    sizes: Floats,
+    form: str | None,
+) -> Floats:
+    """Return `[M, 4]` corners, whose midpoint is exactly the centre that was written."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        pixels = np.rint(fractions * np.tile(sizes, 2) * _STEPS_PER_PIXEL) / _STEPS_PER_PIXEL
+    corners, boxes = to_corners(pixels, "cxcywh"), np.flatnonzero(~is_polygon)
+    if form:
+        corners[boxes] = to_corners(pixels[boxes], form)
+    else:
+        sample = boxes[:: len(boxes) // _SAMPLED_BOXES + 1]
+        refuse_other_form(str(source.path), pixels[sample], sizes[sample], "cxcywh")
+    return corners
+
+
+def _find_names(source: YoloSet, class_ids: Floats, options: ReadOptions) -> dict[int, str]:
+    """Name the classes of a dataset without names: by --like, by --classes, or by their numbers."""
+    used = set(np.unique(class_ids).tolist())
     for content in source.other_contents:
         with suppress(BadFile):
-            used.update(row[0] for row in parse_labels(content, source.config.keypoint_numbers))
+            rows = parse_labels(content, options.lines, source.config.keypoint_numbers)
+            used.update(row[0] for row in rows)
     highest = max((x for x in used if x.is_integer() and x < limits.CLASSES), default=-1)
-    return {number: str(number) for number in range(source.config.class_count or int(highest) + 1)}
+    numbered = {n: str(n) for n in range(source.config.class_count or int(highest) + 1)}
+
+    like_names = dict(options.like_names)
+    for class_id, name in options.like_names:
+        if name != like_names[class_id]:
+            raise InputError(
+                f"{source.path} names no classes, and in the --like store's sources {class_id} is "
+                f"both {quote(name)} and {quote(like_names[class_id])}. Give it a classes.txt."
+            )
+    if any(name != str(class_id) for class_id, name in like_names.items()):
+        return like_names
+    if like_names or options.rename or not options.classes:
+        return numbered
+    # Digits choose among the numbers if they all are such, or are too few to name each of them.
+    chooses = all(map(str.isdecimal, options.classes)) and (
+        len(options.classes) < len(numbered) or set(options.classes) <= set(numbered.values())
+    )
+    return numbered if chooses else dict(enumerate(options.classes))
 
 
-def _background(file_name: str, label_file: str) -> tuple[str, str, str]:
-    if label_file:
-        return "background", label_file, "it is empty"
-    return "background", file_name, "it has no label file"
+def _tell_apart(names: dict[int, str], options: ReadOptions) -> dict[int, str]:
+    """Append its number to a repeated name, unless the class list has only the plain name."""
+    chosen = {*(options.classes or ()), *dict(options.rename)}
+    distinct, seen = {}, set()
+    for class_id, name in names.items():
+        while name in seen and (not options.classes or f"{name} ({class_id})" in chosen):
+            name = f"{name} ({class_id})"
+        distinct[class_id] = name
+        seen.add(name)
+    return distinct
+
+
+def _refuse_one_based(source: YoloSet, class_ids: Floats, names: dict[int, str]) -> None:
+    """Refuse labels that never use class 0, but do use the number after the last class."""
+    end = len(names)
+    if 0 not in names or end in names or len(class_ids) <= 2 or (class_ids == 0).any():
+        return
+    if (class_ids == end).sum() > (class_ids > end).sum():
+        raise InputError(
+            f"{source.path}: the class numbers seem to start at 1. No box has 0 "
+            f"({quote(names[0])}), and some have {end}, which has no name. If so, number the names "
+            "from 1, with `names: {1: cat, 2: dog}` in a YAML, or for a dataset without names with "
+            f"--rename 1=cat --rename 2=dog. If not, add a name for {end}."
+        )

@@ -1,0 +1,68 @@
+"""The forms that a box's four numbers take, and the check that a source is not in another."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yolo_encode.support.errors import InputError
+
+Floats = NDArray[np.float64]
+
+FORMS = {"xywh": "x, y, w, h", "xyxy": "corners x1, y1, x2, y2", "cxcywh": "centres and sizes"}
+NO_BOX = [math.nan] * 4
+# Fewer boxes prove nothing: one that leaves its image often fits it once it is shifted.
+_MIN_OVERFLOWING = {"xywh": 5, "xyxy": 2, "cxcywh": 5}
+
+
+def to_corners(numbers: Floats, form: str) -> Floats:
+    """Convert `[M, 4]` numbers in one of `FORMS` to x1, y1, x2, y2."""
+    first, second = numbers[:, :2], numbers[:, 2:]
+    with np.errstate(invalid="ignore", over="ignore"):
+        if form == "cxcywh":
+            return np.hstack([first - second / 2, first + second / 2])
+        return np.hstack([first, first + second if form == "xywh" else second])
+
+
+def from_corners(corners: Floats, form: str) -> Floats:
+    """Undo `to_corners`, to within rounding."""
+    low, high = corners[:, :2], corners[:, 2:]
+    with np.errstate(invalid="ignore", over="ignore"):
+        if form == "cxcywh":
+            return np.hstack([(low + high) / 2, high - low])
+        return np.hstack([low, high - low if form == "xywh" else high])
+
+
+def enclosing_rotated(cx: float, cy: float, w: float, h: float, radians: float) -> list[float]:
+    """Return x1, y1, x2, y2 around a box that is rotated about its centre, or NaN for no box."""
+    if not (math.isfinite(radians) and w > 0 and h > 0):
+        return NO_BOX
+    # Rounded, so that a quarter turn gives exactly the swapped sides.
+    cos, sin = round(abs(math.cos(radians)), 12), round(abs(math.sin(radians)), 12)
+    dx, dy = (w * cos + h * sin) / 2, (w * sin + h * cos) / 2
+    return [cx - dx, cy - dy, cx + dx, cy + dy]
+
+
+def refuse_other_form(path: str, numbers: Floats, sizes: Floats, assumed: str) -> None:
+    """Refuse boxes that mostly leave their images in the assumed form, but fit in another.
+
+    `numbers` is `[M, 4]` in pixels, and `sizes` has the width and height of each box's image.
+    """
+    known = np.isfinite(numbers).all(axis=1) & (sizes >= 1).all(axis=1)
+    numbers, limit = numbers[known], sizes[known] + 1
+    low, high = np.hsplit(to_corners(numbers, assumed), 2)
+    overflowing = int(((low < -1) | (high > limit)).any(axis=1).sum())
+    if 2 * overflowing <= len(numbers):
+        return
+    fitting = []
+    for form, description in FORMS.items():
+        low, high = np.hsplit(to_corners(numbers, form), 2)
+        fits = ((low >= -1) & (low < high) & (high <= limit)).all(axis=1)
+        # A source in another form has a few bad boxes too.
+        if fits.mean() >= 0.95 and overflowing >= _MIN_OVERFLOWING[form]:
+            fitting.append(f"as {description} (give --bbox {form})")
+    if fitting:
+        raise InputError(
+            f"{path}: read as {FORMS[assumed]}, most boxes reach outside their images, but they "
+            f"fit {' or '.join(fitting)}. If they are {FORMS[assumed]}, give --bbox {assumed}."
+        )
