@@ -36,6 +36,8 @@ Indices = Sequence[int] | Array
 Views = str | Sequence[str] | None
 Flips = Sequence[bool] | Array | None
 
+_ROW_COLUMNS = ("offsets", "table")
+
 
 def open(
     store: StrPath,
@@ -107,6 +109,10 @@ class Cache:
         """The image sizes and source boxes, as read-only columns."""
         return self._store.boxes()
 
+    def read_boxes(self, indices: Indices) -> BoxColumns:
+        """Read some images' part of `boxes`. Unlike a map, that is safe while a file changes."""
+        return self._store.read_boxes(checked_indices(indices, len(self)))
+
     @property
     def tiles(self) -> Array | None:
         """With `--tile`, int32 `[N, 4]`: each tile's left and top, and its whole image's size."""
@@ -132,15 +138,14 @@ class Cache:
         return Pictures(self._store, images)
 
     def check(self) -> None:
-        """Check every open file and load the boxes now, so that workers need not each do it."""
+        """Check every open file now, so that workers need not each do it."""
         for column in self._store.columns.values():
             column.check()
-        self._store.boxes()
 
     def all_rows(self, view: str | None = None) -> Rows:
         """Map the rows of every image in a view, as read-only NumPy arrays."""
         found = self.view(view)
-        table, offsets = (self._store.array(f"rows/{found.name}/{x}") for x in ("table", "offsets"))
+        offsets, table = (self._store.array(f"rows/{found.name}/{x}") for x in _ROW_COLUMNS)
         return Rows(self.encoder.grid(found.size), table, offsets)
 
     def view(self, name: str | None = None, flip: bool | None = None) -> View:
@@ -189,13 +194,11 @@ class Cache:
         """Return what `sparse` does as NumPy arrays, without importing torch."""
         images, views, size = self._resolve(indices, view, flip)
         parts: dict[View, Iterator[bytes]] = {}
-        for one_view in set(views):
-            # A memoryview gives plain integers much faster than an array.
-            offsets = self._store.array(f"rows/{one_view.name}/offsets").data
-            pairs = zip(images, views, strict=True)
-            spans = [(offsets[i], offsets[i + 1]) for i, other in pairs if other == one_view]
-            parts[one_view] = iter(self._store.columns[f"rows/{one_view.name}/table"].read(spans))
-        ordered = [next(parts[one_view]) for one_view in views]
+        for group in set(views):
+            offsets, table = (self._store.columns[f"rows/{group.name}/{x}"] for x in _ROW_COLUMNS)
+            members = [i for i, other in zip(images, views, strict=True) if other is group]
+            parts[group] = iter(table.read(offsets.spans(members)))
+        ordered = [next(parts[group]) for group in views]
         table = np.frombuffer(bytearray().join(ordered), "<f4").reshape(-1, ROW_WIDTH)
         edges = np.array([*accumulate(map(len, ordered), initial=0)], np.int64) // (4 * ROW_WIDTH)
         return Rows(self.encoder.grid(size), table, edges)
@@ -209,7 +212,7 @@ class Cache:
         `dense`.
         """
         images, views, size = self._resolve(indices, view, flip)
-        data = self.boxes.of_images(np.array(images, np.int64))
+        data = self._store.read_boxes(images)
         kept = data.kept(self.settings.kept_kinds)
         columns = data.xyxy[kept], data.labels[kept], data.image[kept]
         boxes = to_input(*columns, data.sizes, View(*size), self.settings.resize)

@@ -1,4 +1,4 @@
-"""Dense Zarr chunks made straight from sparse rows.
+"""Making dense Zarr chunks straight from sparse rows.
 
 A chunk is a Zstandard frame (RFC 8878) of only two kinds of block: runs of zeros, at 4 bytes for
 up to 128 KiB, and raw bytes. So it costs what its rows cost, and no dense tensor is ever made:
@@ -26,6 +26,7 @@ from yolo_encode.support.arrays import (
     device_of,
     namespace,
     on_device,
+    put_columns,
     put_runs,
     to_host,
     to_numpy,
@@ -38,10 +39,10 @@ _MAGIC = 0xFD2FB528
 _FOUR_BYTE_CONTENT_SIZE = 0x80
 # The low three bits of a block's header; its size follows them.
 _RUN_BLOCK, _LAST_BLOCK = 0b010, 0b001
-# A run takes 4 bytes, and a raw block's header 3. These are the bytes of a record's parts.
-_VALUES_AT = 7
-_LABEL_RUN = slice(27, 31)
-_ONE_AT = 34
+# A run takes 4 bytes, and a raw block's header 3. A record's parts start at these bytes.
+_VALUES_OFFSET = 7
+_LABEL_RUN_OFFSET = 27
+_ONE_OFFSET = 34
 
 
 class Chunks(NamedTuple):
@@ -51,17 +52,17 @@ class Chunks(NamedTuple):
     edges: NDArray[np.int64]
 
 
-def _run(size: Any) -> Any:
-    """A whole run block as one word: its size, its type, and the byte 0 to repeat."""
+def _run_block(size: Any) -> Any:
+    """Make a whole run block as one word: its size, its type, and the byte 0 to repeat."""
     return (size << 3) | _RUN_BLOCK
 
 
-def _raw(size: int) -> bytes:
+def _raw_header(size: int) -> bytes:
     return (size << 3).to_bytes(3, "little")
 
 
 def _padded(part: bytes) -> bytes:
-    return part + _raw(0) * (len(part) % 4)
+    return part + _raw_header(0) * (len(part) % 4)
 
 
 def _head(content_size: int) -> bytes:
@@ -72,12 +73,12 @@ def _head(content_size: int) -> bytes:
 
 @lru_cache(maxsize=32)
 def _templates(grid: GridEncoder, device: Any) -> tuple[Array, Array]:
-    """Each level's head as words, and the bytes that all records share."""
+    """Make each level's head as words, and the bytes that all records share."""
     heads = b"".join(_head(4 * level.slots * grid.channels) for level in grid.levels)
     leading = 4 * (grid.channels - grid.one_hot)
-    record = bytes(4) + _raw(leading) + bytes(leading)
+    record = bytes(4) + _raw_header(leading) + bytes(leading)
     if grid.one_hot:  # the first two bytes of 1.0 are zeros, and so part of the run
-        record += bytes(4) + _raw(2) + struct.pack("<f", 1)[2:]
+        record += bytes(4) + _raw_header(2) + struct.pack("<f", 1)[2:]
     head_words = np.frombuffer(heads, np.int32).reshape(-1, _HEAD_WORDS)
     return on_device(head_words, device), on_device(
         np.frombuffer(_padded(record), np.uint8), device
@@ -85,7 +86,7 @@ def _templates(grid: GridEncoder, device: Any) -> tuple[Array, Array]:
 
 
 def dense_chunks(rows: Rows) -> Chunks:
-    """Every image's chunk at every stride, laid out on the rows' device."""
+    """Lay out every image's chunk at every stride, on the rows' device."""
     words, starts = _frames(rows)
     host, edges = to_host(words).view(np.uint32), to_numpy(starts) * 4
     data = host.view(np.uint8).data
@@ -96,21 +97,21 @@ def dense_chunks(rows: Rows) -> Chunks:
 
 
 def shard_index(sizes: NDArray[np.int64], capacity: int) -> bytes:
-    """The end of a shard whose chunks have these sizes. All ones mark a place without a chunk."""
+    """Make the index that ends a shard with chunks of these sizes. All ones mark no chunk."""
     index = np.full((capacity, 2), 2**64 - 1, "<u8")
     index[: len(sizes)] = np.column_stack([np.cumsum(sizes) - sizes, sizes])
     return index.tobytes() + struct.pack("<I", crc32c(index.tobytes()))
 
 
 def _frames(rows: Rows) -> tuple[Array, Array]:
-    """int32 words, lacking the checksums, and the `[L * B + 1]` words at which frames start."""
+    """Make the frames as int32 words without checksums, and say at which word each starts."""
     xp, device, grid, images = namespace(rows.table), rows.table.device, rows.grid, len(rows)
     constants, levels = tables(grid, device_of(rows.table)), len(grid.levels)
     heads, template = _templates(grid, device_of(rows.table))
     record, used = _records(rows, template)
     width = record.shape[1]
 
-    # Places are bytes in the batch as if it were dense, with its chunks by image and then level.
+    # Offsets are bytes in the batch as if it were dense, with its chunks by image and then level.
     slot, image, slot_bytes = rows.slot, rows.image, 4 * grid.channels
     chunk = image * levels + constants.slot_level[slot]
     first_slot = xp.arange(images, device=device)[:, None] * grid.slots + constants.levels.first
@@ -123,35 +124,39 @@ def _frames(rows: Rows) -> tuple[Array, Array]:
     tail = chunk_end - xp.maximum(written[bounds[1:]], chunk_begin)
 
     # Frames are laid out by level and then image, as each level goes to its own file.
-    through = xp.cumulative_sum((gap >> _BLOCK_BITS) + width, include_initial=True)
-    before = through[bounds]
+    ends = xp.cumulative_sum((gap >> _BLOCK_BITS) + width, include_initial=True)
+    before = ends[bounds]
     size = _HEAD_WORDS + before[1:] - before[:-1] + (tail >> _BLOCK_BITS) + 2
     by_level = xp.reshape(xp.reshape(size, (images, levels)).T, (-1,))
     starts = xp.cumulative_sum(by_level, include_initial=True)
     start = xp.reshape(xp.reshape(starts[:-1], (levels, images)).T, (-1,))
 
-    words = xp.full((int(starts[-1]),), _run(BLOCK_BYTES), dtype=xp.int32, device=device)
+    words = xp.full((int(starts[-1]),), _run_block(BLOCK_BYTES), dtype=xp.int32, device=device)
     put_runs(words, start, xp.tile(heads, (images, 1)))
-    record[:, 0] = _run(gap & (BLOCK_BYTES - 1))
-    put_runs(words, through[1:] + (start + _HEAD_WORDS - width - before[:-1])[chunk], record)
-    words[start + size - 2] = xp.astype(_run(tail & (BLOCK_BYTES - 1)) | _LAST_BLOCK, xp.int32)
+    record[:, 0] = _run_block(gap & (BLOCK_BYTES - 1))
+    put_runs(words, ends[1:] + (start + _HEAD_WORDS - width - before[:-1])[chunk], record)
+    words[start + size - 2] = xp.astype(
+        _run_block(tail & (BLOCK_BYTES - 1)) | _LAST_BLOCK, xp.int32
+    )
     return words, starts
 
 
 def _records(rows: Rows, template: Array) -> tuple[Array, Any]:
-    """Each row's record as words, lacking its first, and the bytes of its slot that it covers."""
+    """Make each row's record but its first word, and count the bytes of its slot that it covers."""
     xp = namespace(rows.table)
-    record = xp.tile(template, (len(rows.table), 1))
+    record = xp.empty((len(rows.table), len(template)), dtype=xp.uint8, device=template.device)
     if not len(record):  # torch cannot view an empty tensor as another type
         return xp.zeros((0, len(template) // 4), dtype=xp.int32, device=record.device), 0
     values = rows.grid.leading_channels(rows.table).view(xp.uint8)
     used = values.shape[1]
-    record[:, _VALUES_AT : _VALUES_AT + used] = values
+    put_columns(record, 0, template[None])
+    put_columns(record, _VALUES_OFFSET, values)
     if rows.grid.one_hot:
         label = rows.label
         ignored = label == IGNORED
         skipped = 4 * (label + ignored) + 2
-        record[:, _LABEL_RUN] = xp.astype(_run(skipped), xp.int32)[:, None].view(xp.uint8)
-        record[ignored, _ONE_AT:] = 0
+        run = xp.astype(_run_block(skipped), xp.int32)[:, None].view(xp.uint8)
+        put_columns(record, _LABEL_RUN_OFFSET, run)
+        record[ignored, _ONE_OFFSET:] = 0
         used = used + skipped + 2
     return record.view(xp.int32), used

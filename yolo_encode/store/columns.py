@@ -1,14 +1,15 @@
 """A store's one-chunk arrays, which are never served unless their checksums hold.
 
-Files are read, and not mapped: a process that touches a map while `cp` truncates its file is
-killed by SIGBUS, whatever it checked just before.
+Batches read their rows from the files, and only whole arrays are mapped. A process that touches a
+map while `cp` truncates its file is killed by SIGBUS, whatever it checked just before.
 """
 
 import math
 import mmap
 import os
+import struct
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, overload
@@ -25,6 +26,10 @@ from yolo_encode.support.errors import Damaged
 Stamp = tuple[int, ...]
 """Numbers that change whenever a file's bytes may have."""
 
+Span = tuple[int, int]
+"""The rows from a start up to a stop."""
+
+_SPAN = struct.Struct("<qq")
 _MAX_READ_BYTES = 1 << 30  # Linux returns under 2 GiB from one call
 
 
@@ -72,6 +77,7 @@ class Column:
         self._row_bytes = self._dtype.itemsize * math.prod(self._row_shape)
         self._array: NDArray[Any] | None = None
         entry = contents.files.get(chunk)  # an empty array has no file
+        self.rows = entry.size // self._row_bytes if entry else 0
         self._file = entry and OpenFile(str(contents.location), folder / chunk, chunk, entry)
 
     def check(self) -> Stamp:
@@ -87,8 +93,8 @@ class Column:
             self.checked = stamp
         return stamp
 
-    def read(self, spans: Sequence[tuple[int, int]]) -> list[bytes]:
-        """Read the rows from each start up to its stop, while the file has the right checksum."""
+    def read(self, spans: Sequence[Span]) -> list[bytes]:
+        """Read each span of rows, all while the file has the right checksum."""
         while file := self._file:
             stamp, step = self.checked or self.check(), self._row_bytes
             parts = [file.read(start * step, (stop - start) * step) for start, stop in spans]
@@ -96,22 +102,24 @@ class Column:
                 return parts
         return [b""] * len(spans)
 
-    def load(self) -> NDArray[Any]:
-        """Return the whole read-only array, which stays in memory."""
-        if self._array is None:
-            rows = self._file.entry.size // self._row_bytes if self._file else 0
-            self._array = self._as_array(*self.read([(0, rows)]))
-        self.check()
-        return self._array
+    def take(self, spans: Sequence[Span]) -> NDArray[Any]:
+        """Read those rows into one new array."""
+        return self._as_array(bytearray().join(self.read(spans)))
+
+    def spans(self, indices: Iterable[int]) -> list[Span]:
+        """Read from a column of offsets where each of these items starts and stops."""
+        return list(_SPAN.iter_unpack(b"".join(self.read([(i, i + 2) for i in indices]))))
 
     def map(self) -> NDArray[Any]:
-        """Map the whole array, for one pass over more than should be copied."""
+        """Return the whole read-only array, which is not copied."""
         self.check()
-        if not self._file:
-            return self.load()
-        return self._as_array(mmap.mmap(self._file.descriptor, 0, access=mmap.ACCESS_READ))
+        if self._array is None:
+            file = self._file
+            memory = mmap.mmap(file.descriptor, 0, access=mmap.ACCESS_READ) if file else b""
+            self._array = self._as_array(memory)
+        return self._array
 
-    def _as_array(self, buffer: bytes | mmap.mmap) -> NDArray[Any]:
+    def _as_array(self, buffer: Any) -> NDArray[Any]:
         return np.frombuffer(buffer, self._dtype).reshape(-1, *self._row_shape)
 
 
@@ -122,22 +130,20 @@ class Strings(Sequence[str]):
         self._text, self._starts = text, starts
 
     def __len__(self) -> int:
-        return len(self._starts.load()) - 1
+        return self._starts.rows - 1
 
     @overload
     def __getitem__(self, index: int) -> str: ...
     @overload
     def __getitem__(self, index: slice) -> list[str]: ...
     def __getitem__(self, index: int | slice) -> str | list[str]:
-        starts, prefix = self._starts.load(), schema.LENGTH_BYTES
-        selected = range(len(starts) - 1)[index]
+        selected, prefix = range(len(self))[index], schema.LENGTH_BYTES
         if isinstance(selected, int):
-            start, stop = starts.data[selected : selected + 2]
-            return str(self._text.load().data[start + prefix : stop], "utf-8")
+            return self._text.read(self._starts.spans([selected]))[0][prefix:].decode()
         if selected.step != 1 or not selected:
             return [self[i] for i in selected]
-        edges = starts[selected.start : selected.stop + 1]
+        edges = self._starts.take([(selected.start, selected.stop + 1)])
         if edges[-1] - edges[0] == prefix * len(selected):
             return [""] * len(selected)
-        text = self._text.load()[edges[0] : edges[-1]].tobytes()
+        (text,) = self._text.read([(edges[0], edges[-1])])
         return [text[a + prefix : b].decode() for a, b in pairwise((edges - edges[0]).tolist())]

@@ -43,7 +43,7 @@ class ImageShards:
     """
 
     def __init__(self, contents: Contents, keys: Column, checksums: Column) -> None:
-        self._contents, self.keys, self.checksums = contents, keys, checksums
+        self._contents, self.keys, self._checksums = contents, keys, checksums
         self._compressed = contents.manifest.settings.compress_images
         array = schema.image_array(self._compressed)
         document = json.loads(contents.read(f"{array}/zarr.json"))
@@ -75,6 +75,9 @@ class ImageShards:
                 raise
         self._open([shard], refresh=True)
         return self._read(index)
+
+    def checksum(self, index: int) -> bytes:
+        return self._checksums.read([(index, index + 1)])[0]
 
     def link(self, shard: int, writer: Writer) -> bool:
         """Hard-link a shard into the writer's store, if it is whole and that can be done."""
@@ -120,7 +123,7 @@ class ImageShards:
         image = chunk[len(_chunk_prefix(0, self._compressed)) :]
         if file.stamp() != state.stamp or index not in state.checked:
             is_whole = chunk.startswith(_chunk_prefix(len(image), self._compressed))
-            if not is_whole or xxh3_128_digest(image) != self.checksums.load()[index].tobytes():
+            if not is_whole or xxh3_128_digest(image) != self.checksum(index):
                 raise Damaged(file.store, f"{file.name} was altered, in image {index}")
             state.checked.add(index)
         return image
@@ -139,7 +142,7 @@ class OldImages:
 
     def __init__(self, shards: ImageShards | None) -> None:
         self.shards, self.size = shards, shards.size if shards else 0
-        self._keys = [*map(bytes, shards.keys.load())] if shards else []
+        self._keys = [*map(bytes, shards.keys.map())] if shards else []
         self._indices = {key: index for index, key in enumerate(self._keys)}
 
     def find(self, key: bytes) -> Chunk | None:
@@ -147,7 +150,7 @@ class OldImages:
         if self.shards and key in self._indices:
             with suppress(Damaged):
                 self.read(key)
-                return Chunk(key, bytes(self.shards.checksums.load()[self._indices[key]]), None)
+                return Chunk(key, self.shards.checksum(self._indices[key]), None)
         return None
 
     def read(self, key: bytes) -> bytes:

@@ -84,5 +84,5 @@ class Pictures:
         return padded[top : top + height, left : left + width]
 
     def _size(self, index: int) -> Size:
-        width, height = self._store.array("images/size")[index].tolist()
+        width, height = self._store.row("images/size", index).tolist()
         return width, height

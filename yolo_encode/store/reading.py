@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from yolo_encode.core.annotations import BoxColumns
@@ -63,15 +64,30 @@ class Store:
             self.pixels = ImageShards(contents, keys, checksums)
 
     def array(self, name: str) -> NDArray[Any]:
-        """Return a whole read-only column. A view's rows can be many, so they are mapped."""
-        column = self.columns[name]
-        return column.map() if name.endswith("/table") else column.load()
+        """Map a whole column."""
+        return self.columns[name].map()
+
+    def row(self, name: str, index: int) -> NDArray[Any]:
+        """Read one row of a column."""
+        index = range(self.columns[name].rows)[index]
+        row: NDArray[Any] = self.columns[name].take([(index, index + 1)])[0]
+        return row
 
     def strings(self, name: str) -> Strings:
         return Strings(self.columns[name], self.columns[schema.starts_of(name)])
 
     def boxes(self) -> BoxColumns:
         return BoxColumns(**{field: self.array(name) for field, name in schema.BOX_COLUMNS.items()})
+
+    def read_boxes(self, images: Sequence[int]) -> BoxColumns:
+        """Read the sizes and boxes of these images, which count from 0."""
+        columns = {field: self.columns[name] for field, name in schema.BOX_COLUMNS.items()}
+        spans = columns.pop("offsets").spans(images)
+        return BoxColumns(
+            sizes=columns.pop("sizes").take([(image, image + 1) for image in images]),
+            offsets=np.cumsum([0, *(stop - start for start, stop in spans)], dtype=np.int64),
+            **{field: column.take(spans) for field, column in columns.items()},
+        )
 
     def findings(self) -> list[Finding]:
         return from_lines(self.strings("meta/findings")[:], Finding)
