@@ -7,7 +7,7 @@ import numpy as np
 
 
 def place(box, w0, h0, width, height, flip, resize):
-    """A source box as cx, cy, w, h in input pixels."""
+    """Turn a source box into cx, cy, w, h in input pixels."""
     x1, y1, x2, y2 = box
     nw, nh = width, height
     if resize == "letterbox" and width * h0 <= height * w0:
@@ -20,7 +20,7 @@ def place(box, w0, h0, width, height, flip, resize):
 
 
 def v1(boxes, labels, width, height, stride):
-    """`{stride: tensor}`, and each box's fate."""
+    """Return `{stride: tensor}` and each box's fate."""
     cols = width // stride
     target, owners = np.zeros((height // stride * cols, 7), np.float32), {}
     for number, ((cx, cy, w, h), label) in enumerate(zip(boxes, labels, strict=True)):
@@ -34,7 +34,7 @@ def v1(boxes, labels, width, height, stride):
 
 
 def anchor(boxes, labels, width, height, classes, anchors, rules):
-    """`{stride: tensor}`, and each box's fate."""
+    """Return `{stride: tensor}` and each box's fate."""
     assign, collisions, ignore_iou = rules.assign, rules.collisions, rules.ignore_iou
     flat = [(s, k, aw, ah) for s, level in anchors.items() for k, (aw, ah) in enumerate(level)]
     usable = [b for b, (_, _, w, h) in enumerate(boxes) if w >= 1 and h >= 1]
@@ -47,13 +47,13 @@ def anchor(boxes, labels, width, height, classes, anchors, rules):
         return shared / (w * h + aw * ah - shared)
 
     @functools.cache
-    def own_slot(b, a):
+    def central_slot(b, a):
         return a, math.floor(boxes[b][1] / flat[a][0]), math.floor(boxes[b][0] / flat[a][0])
 
     claims = []
     all_ious = {b: [iou(b, a) for a in range(len(flat))] for b in usable}
     for b, a in pairs:
-        (cx, cy, w, h), (s, _, aw, ah), (_, row, col) = boxes[b], flat[a], own_slot(b, a)
+        (cx, cy, w, h), (s, _, aw, ah), (_, row, col) = boxes[b], flat[a], central_slot(b, a)
         ious = all_ious[b]
         best = a == ious.index(max(ious))
         of_stride = [other for other in range(len(flat)) if flat[other][0] == s]
@@ -75,8 +75,8 @@ def anchor(boxes, labels, width, height, classes, anchors, rules):
         owners = {slot: b for b, slot in claims}
     else:
         for b, a in sorted(pairs, key=lambda pair: (-iou(*pair), -pair[0], pair[1])):
-            if b not in owners.values() and own_slot(b, a) not in owners:
-                owners[own_slot(b, a)] = b
+            if b not in owners.values() and central_slot(b, a) not in owners:
+                owners[central_slot(b, a)] = b
         if assign != "best":
             for b, slot in sorted(claims, key=lambda c: (-iou(c[0], c[1][0]), -c[0])):
                 owners.setdefault(slot, b)
@@ -86,7 +86,7 @@ def anchor(boxes, labels, width, height, classes, anchors, rules):
         for s, level in anchors.items()
     }
     for b, a in pairs:
-        _, row, col = own_slot(b, a)
+        _, row, col = central_slot(b, a)
         if ignore_iou is not None and iou(b, a) > ignore_iou and (a, row, col) not in owners:
             targets[flat[a][0]][row, col, flat[a][1], 0] = -1
     for (a, row, col), b in owners.items():
@@ -110,7 +110,7 @@ def box_iou(a, b):
 
 
 def assert_same(actual, expected):
-    """The same slots, and values within one float32 step."""
+    """Check for the same slots, and values within one float32 step."""
     assert actual.dtype == np.float32
     np.testing.assert_array_equal(actual != 0, expected != 0, strict=True)
     np.testing.assert_array_max_ulp(actual[actual != 0], expected[expected != 0], 1)

@@ -1,3 +1,5 @@
+"""Targets and predictions decode back into the boxes that they stand for."""
+
 import numpy as np
 import pytest
 import torch
@@ -38,14 +40,14 @@ def test_each_encoded_box_comes_back_once(tmp_path, out, options, resize):
         found = ye.decode_targets(cache, range(4), view)
         from_dense = ye.decode_targets(cache, range(4), view, cache.dense(range(4), view))
         encoded = cache.fates(view) == 0
-        for index, (own, again) in enumerate(zip(found, from_dense, strict=True)):
+        for index, (result, again) in enumerate(zip(found, from_dense, strict=True)):
             wanted = [b for b in range(*data.offsets[index : index + 2]) if encoded[b]]
-            assert len(own.boxes) == len(wanted)
-            assert own.boxes.equal(again.boxes)
+            assert len(result.boxes) == len(wanted)
+            assert result.boxes.equal(again.boxes)
             for box in wanted:
-                error = np.abs(own.boxes.numpy() - data.xyxy[box]).max(axis=1)
+                error = np.abs(result.boxes.numpy() - data.xyxy[box]).max(axis=1)
                 assert error.min() < 0.01
-                assert own.labels[error.argmin()] == data.labels[box]
+                assert result.labels[error.argmin()] == data.labels[box]
 
 
 @pytest.mark.parametrize(
@@ -69,8 +71,8 @@ def test_a_rule_is_passed_on_shown_and_reported(tmp_path, out, rule):
 
 
 def perfect_logits(cache, targets):
-    def logit(share):
-        return share.clamp(1e-6, 1 - 1e-6).logit()
+    def logit(probability):
+        return probability.clamp(1e-6, 1 - 1e-6).logit()
 
     if cache.settings.encoder == "v1":
         (target,) = targets.values()
@@ -95,30 +97,32 @@ def test_perfect_predictions_score_one(out, options, device):
     logits = perfect_logits(cache, cache.dense(range(12), flip=flips, device=device))
     views = [cache.view(flip=flip).name for flip in flips]
     found = ye.decode_predictions(cache, range(12), views, logits)
-    assert sum(len(own.boxes) for own in found) == 36
+    assert sum(len(result.boxes) for result in found) == 36
     assert ye.evaluate(cache, dict(enumerate(found))) == pytest.approx((1, 1))
     assert 0.2 < ye.evaluate(cache, dict(enumerate(found[:6]))).ap50 < 0.8
     assert ye.evaluate(cache, {}).ap50 == 0
 
 
-def plain_nms(boxes, labels, limit, most):
+def plain_nms(boxes, labels, limit, max_boxes):
     kept = []
     for new, (box, label) in enumerate(zip(boxes, labels, strict=True)):
         rivals = (boxes[old] for old in kept if labels[old] == label)
-        if len(kept) < most and all(reference.box_iou(box, rival) <= limit for rival in rivals):
+        if len(kept) < max_boxes and all(
+            reference.box_iou(box, rival) <= limit for rival in rivals
+        ):
             kept.append(new)
     return kept
 
 
-@pytest.mark.parametrize("most", [0, 5, 100])
-def test_nms_of_a_ragged_batch_equals_a_plain_loop(most, device):
+@pytest.mark.parametrize("max_boxes", [0, 5, 100])
+def test_nms_of_a_ragged_batch_equals_a_plain_loop(max_boxes, device):
     rng, counts = np.random.default_rng(0), np.array([60, 0, 3, 25, 60])
     corner = rng.integers(12, size=(5, 60, 2))
     boxes = np.concat([corner, corner + rng.integers(4, 12, (5, 60, 2))], axis=2).astype("f4")
     labels, alive = rng.integers(2, size=(5, 60)), np.arange(60) < counts[:, None]
-    kept = to_numpy(nms(*(on_device(x, device) for x in (boxes, labels, alive)), 0.5, most))
+    kept = to_numpy(nms(*(on_device(x, device) for x in (boxes, labels, alive)), 0.5, max_boxes))
     for b, count in enumerate(counts):
-        expected = plain_nms(boxes[b, :count].tolist(), labels[b, :count], 0.5, most)
+        expected = plain_nms(boxes[b, :count].tolist(), labels[b, :count], 0.5, max_boxes)
         assert np.flatnonzero(kept[b]).tolist() == expected
 
 
@@ -132,23 +136,23 @@ def test_random_logits_decode_as_a_plain_loop_does(views_store, dtype, device):
     logits[8][0, 0, 0, 0] = torch.nan
     on_its_device = {s: x.to(device or "cpu") for s, x in logits.items()}
     found = ye.decode_predictions(cache, [3, 5], "96x96", on_its_device, min_score=0.3, most=20)
-    for b, own in enumerate(found):
+    for b, result in enumerate(found):
         slots = []
         for s, anchors in cache.anchors.items():
             for row, col, a in np.ndindex(96 // s, 96 // s, 3):
                 p = logits[s][b, row, col, a].double().numpy()
-                chance = 1 / (1 + np.exp(-p))
-                centre = ([col, row] + 2 * chance[1:3] - 0.5) * s
+                probability = 1 / (1 + np.exp(-p))
+                centre = ([col, row] + 2 * probability[1:3] - 0.5) * s
                 half = np.exp(p[3:5]) * anchors[a] / 2
-                if (score := chance[0] * chance[5:].max()) >= 0.3:
+                if (score := probability[0] * probability[5:].max()) >= 0.3:
                     slots.append((score, p[5:].argmax(), [*centre - half, *centre + half]))
         scores, labels, boxes = map(np.array, zip(*sorted(slots, key=lambda x: -x[0]), strict=True))
         kept = plain_nms(boxes, labels, 0.5, 20)
         size = cache.boxes.sizes[[3, 5][b]]
         expected = to_source(boxes[kept], size, cache.view("96x96"), "letterbox")
-        assert own.labels.tolist() == labels[kept].tolist()
-        np.testing.assert_allclose(own.scores, scores[kept], rtol=1e-5)
-        np.testing.assert_allclose(own.boxes, expected, atol=1e-3, strict=True)
+        assert result.labels.tolist() == labels[kept].tolist()
+        np.testing.assert_allclose(result.scores, scores[kept], rtol=1e-5)
+        np.testing.assert_allclose(result.boxes, expected, atol=1e-3, strict=True)
 
 
 def test_no_images_and_no_candidates(views_store):
@@ -157,7 +161,7 @@ def test_no_images_and_no_candidates(views_store):
     assert ye.decode_predictions(cache, [], None, cache.dense([])) == []
     nothing = {s: x - 20 for s, x in cache.dense([0, 1]).items()}
     found = ye.decode_predictions(cache, [0, 1], None, nothing)
-    assert [own.boxes.shape for own in found] == [(0, 4), (0, 4)]
+    assert [result.boxes.shape for result in found] == [(0, 4), (0, 4)]
     assert ye.evaluate(cache, dict(enumerate(found))) == (0, 0)
 
 

@@ -1,3 +1,5 @@
+"""The array encoders equal a plain loop over boxes, and the published values."""
+
 import json
 import pickle
 from itertools import product
@@ -37,7 +39,7 @@ RULES = [
 
 
 def scene(rng):
-    """An image's size and boxes. Coarse coordinates land on cell edges and crowd the cells."""
+    """Draw an image's size and boxes. Coarse coordinates land on cell edges and crowd the cells."""
     sizes = [(96, 96), (192, 96), (48, 144), (500, 375), (333, 77), (900, 2)]
     size, steps = sizes[rng.integers(len(sizes))], rng.choice([2, 4, 12, 24, 1009])
     first = rng.integers(steps, size=(rng.integers(rng.choice([1, 7, 31])), 2))
@@ -64,10 +66,10 @@ def compare_with_the_plain_loop(device, options, batch, view, resize):
     rows, fate = encode(encoder.grid(), boxes, len(batch))
     dense = rows.dense()
 
-    for index, (size, own) in enumerate(batch):
-        placed = [reference.place(box, *size, *view, resize) for box in own.tolist()]
+    for index, (size, source_boxes) in enumerate(batch):
+        in_input = [reference.place(box, *size, *view, resize) for box in source_boxes.tolist()]
         expected, fates = reference.encode(
-            placed, label[image == index], view.size, 3, encoder.settings
+            in_input, label[image == index], view.size, 3, encoder.settings
         )
         assert [Fate(code).name for code in to_numpy(fate)[image == index]] == fates
         assert list(dense) == list(expected)

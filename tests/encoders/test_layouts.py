@@ -97,11 +97,11 @@ def test_aladdinpersson_v1(device):
 def test_aladdinpersson_v3(device):
     targets = zeros(6)
     for image, x, y, w, h, label in each_box():
-        own = ious(w, h)
-        for anchor, iou in enumerate(own):
+        box_ious = ious(w, h)
+        for anchor, iou in enumerate(box_ious):
             level, values = anchor // 3, slot(targets, image, x, y, anchor)
             s = STRIDES[level]
-            if iou == max(own[3 * level : 3 * level + 3]):
+            if iou == max(box_ious[3 * level : 3 * level + 3]):
                 values[:] = [1, x / s % 1, y / s % 1, w / s, h / s, label]
             elif iou > 0.5 and values[0] == 0:
                 values[0] = -1
@@ -133,9 +133,9 @@ def test_bubbliiiing(device):
 def test_yunyang1994(device):
     targets = zeros(5 + CLASSES)
     for image, x, y, w, h, label in each_box():
-        own = ious(w, h)
-        for anchor, iou in enumerate(own):
-            if iou > 0.3 or iou == max(own):
+        box_ious = ious(w, h)
+        for anchor, iou in enumerate(box_ious):
+            if iou > 0.3 or iou == max(box_ious):
                 slot(targets, image, x, y, anchor)[:] = [x, y, w, h, 1, *one_hot(label)]
     actual = ours(
         device, Layout("x y w h conf classes"), assign="iou", assign_iou=0.3, collisions="last"
@@ -145,11 +145,11 @@ def test_yunyang1994(device):
 
 @pytest.mark.parametrize("options", [{}, {"assign": "ratio"}, {"assign": "iou", "ignore_iou": 0.1}])
 def test_the_encoders_own_channels_as_a_layout(options, device):
-    own = ours(device, None, **options)
+    stored = ours(device, None, **options)
     for stride, tensor in ours(
         device, Layout("conf tx ty tw th classes 0 classes"), **options
     ).items():
-        expected = [own[stride], np.zeros_like(own[stride][..., :1]), own[stride][..., 5:]]
+        expected = [stored[stride], np.zeros_like(stored[stride][..., :1]), stored[stride][..., 5:]]
         assert np.array_equal(tensor, np.concat(expected, axis=-1))
 
 

@@ -1,4 +1,4 @@
-"""Encoding a whole dataset, in batches of bounded memory."""
+"""Cutting a dataset into batches of bounded memory, and encoding them."""
 
 import math
 from collections.abc import Generator, Sequence
@@ -24,14 +24,14 @@ from yolo_encode.support.parallel import in_threads
 # (Box, anchor) pairs in a batch: a CPU is fastest within its caches, and a GPU with few launches.
 CPU_PAIRS = 1 << 17
 GPU_PAIRS = 1 << 21
-_MOST_IMAGES = 1 << 13  # leaves a claim enough bits for its box
+_MAX_IMAGES = 1 << 13  # leaves a claim enough bits for its box
 
 Span = tuple[int, int]
 """The images from the first index up to the second."""
 
 
-class Encoded(NamedTuple):
-    """A span of images in one view, on the host."""
+class EncodedBatch(NamedTuple):
+    """The targets of a span of images in one view, on the host."""
 
     rows: Rows
     fate: NDArray[np.uint8]  # for every box, kept or not
@@ -40,6 +40,8 @@ class Encoded(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
+    """A dataset's boxes, with the encoder and the device that turn them into targets."""
+
     data: BoxColumns
     encoder: Encoder
     device: Device
@@ -54,10 +56,10 @@ class Job:
 
     @property
     def batch_pairs(self) -> int:
-        return GPU_PAIRS if self.device.on_gpu and not self.device.outcome.failure else CPU_PAIRS
+        return GPU_PAIRS if self.device.on_gpu and not self.device.status.failure else CPU_PAIRS
 
     def cost(self, view: View, images: NDArray[np.int64]) -> NDArray[np.int64]:
-        """The work of encoding all that comes before each of these images, counted in pairs."""
+        """Estimate the work of encoding all that comes before each of these images, in pairs."""
         grid = self.encoder.grid(view.size)
         # An image without boxes still has a dense chunk at each stride, in which ten runs of zeros
         # take as many bytes as a pair's row.
@@ -65,32 +67,32 @@ class Job:
         return self.data.offsets[images] * grid.depth + images * (len(grid.levels) + runs // 10)
 
     def spans(self, view: View, within: Span | None = None) -> list[Span]:
-        """Spans of about equal cost, none much more than one batch."""
+        """Cut the images into spans of about equal cost, none much more than one batch."""
         start, stop = within or (0, len(self.data))
         cost = self.cost(view, np.arange(start, stop + 1))
         batches = math.ceil((cost[-1] - cost[0]) / self.batch_pairs)
         cuts = start + np.searchsorted(cost, np.linspace(cost[0], cost[-1], batches + 1))
-        return list(pairwise(sorted({*range(start, stop, _MOST_IMAGES), *cuts.tolist(), stop})))
+        return list(pairwise(sorted({*range(start, stop, _MAX_IMAGES), *cuts.tolist(), stop})))
 
     def batches(
         self, view: View, spans: Sequence[Span], threads: int | None = None
-    ) -> Generator[Encoded]:
-        def encoded(span: Span) -> Encoded:
+    ) -> Generator[EncodedBatch]:
+        def encode_span(span: Span) -> EncodedBatch:
             return self.device.run(lambda gpu: self._encode(view, *span, gpu))
 
-        return in_threads(encoded, spans, threads)
+        return in_threads(encode_span, spans, threads)
 
-    def _encode(self, view: View, start: int, stop: int, gpu: str | None) -> Encoded:
+    def _encode(self, view: View, start: int, stop: int, gpu: str | None) -> EncodedBatch:
         data = self.data
         offsets = data.offsets[start : stop + 1]
-        own = slice(offsets[0], offsets[-1])
-        kept = np.flatnonzero(data.kept(self.kept_kinds, own))
-        image = groups(offsets, own.stop - own.start)
-        columns = [x.take(kept, axis=0) for x in (data.xyxy[own], data.labels[own], image)]
+        part, total = slice(offsets[0], offsets[-1]), offsets[-1] - offsets[0]
+        kept = np.flatnonzero(data.kept(self.kept_kinds, part))
+        image = groups(offsets, total)
+        columns = [x.take(kept, axis=0) for x in (data.xyxy[part], data.labels[part], image)]
         xyxy, label, image, sizes = (on_device(x, gpu) for x in (*columns, data.sizes[start:stop]))
         boxes = to_input(xyxy, label, image, sizes, view, self.resize)
-        rows, outcome = encode(self.encoder.grid(view.size), boxes, stop - start)
-        fate = np.full(own.stop - own.start, Fate.LEFT_OUT, np.uint8)
-        fate[kept] = to_host(outcome)
+        rows, kept_fate = encode(self.encoder.grid(view.size), boxes, stop - start)
+        fate = np.full(total, Fate.LEFT_OUT, np.uint8)
+        fate[kept] = to_host(kept_fate)
         on_host = Rows(rows.grid, to_host(rows.table), to_host(rows.offsets))
-        return Encoded(on_host, fate, dense_chunks(rows) if self.dense else None)
+        return EncodedBatch(on_host, fate, dense_chunks(rows) if self.dense else None)

@@ -11,7 +11,7 @@ from yolo_encode.pipeline.devices import Device
 from yolo_encode.pipeline.entries import CleanEntries
 from yolo_encode.pipeline.gate import check_dropped
 from yolo_encode.pipeline.request import Request
-from yolo_encode.pipeline.targets import expected_pairs, write_targets
+from yolo_encode.pipeline.targets import write_targets
 from yolo_encode.pipeline.tiles import write_tiles
 from yolo_encode.store.manifest import ENCODER_VERSION, Manifest, store_key
 from yolo_encode.store.options import Settings
@@ -21,7 +21,6 @@ from yolo_encode.store.writing import Writer
 
 def make_store(store: Path, request: Request, device: Device) -> Manifest:
     settings = request.settings
-    device.start(expected_pairs([source.path for source in request.sources], settings))
     clean = CleanEntries(request)
 
     with staged(store) as folder, Writer(folder) as writer:

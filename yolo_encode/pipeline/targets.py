@@ -1,9 +1,7 @@
 """The stage of a build that encodes every view and writes its targets, on all cores."""
 
 import math
-from collections.abc import Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +11,8 @@ from yolo_encode.core.annotations import Annotations
 from yolo_encode.core.fates import count_fates
 from yolo_encode.core.summary import ViewCounts
 from yolo_encode.core.views import View
-from yolo_encode.encoders.encoder import ENCODERS
 from yolo_encode.pipeline.batching import Job, Span
-from yolo_encode.pipeline.devices import Device, Outcome
+from yolo_encode.pipeline.devices import MAX_GPU_WORKERS, Device, DeviceStatus
 from yolo_encode.store import schema
 from yolo_encode.store.options import Settings
 from yolo_encode.store.writing import Shards, SharedTable, Writer, Written
@@ -24,35 +21,21 @@ from yolo_encode.support.errors import InputError
 from yolo_encode.support.parallel import Progress, cores, in_processes, in_threads
 from yolo_encode.support.text import count
 
-_GPU_THREADS = 4  # they spend their time writing; each holds a batch on the GPU
-_SOURCE_BYTES_A_BOX = 600  # at most, in ordinary files with polygons
-
 
 class _Part(NamedTuple):
     """A worker's task: whole shards of one view."""
 
     view: View
-    number: int  # within its view
+    index_in_view: int
     span: Span
     threads: int
 
 
-class _Done(NamedTuple):
+class _PartResult(NamedTuple):
     written: Written
-    rows: NDArray[np.int64]  # how many each image has
+    row_counts: NDArray[np.int64]  # of each image
     fate: NDArray[np.uint8]
-    outcome: Outcome
-
-
-def expected_pairs(sources: Sequence[Path], settings: Settings) -> int:
-    """A low guess at the work of encoding, for before the sources are parsed."""
-    boxes = sum(path.stat().st_size for path in sources if path.is_file()) // _SOURCE_BYTES_A_BOX
-    return _pairs(boxes, settings)
-
-
-def _pairs(boxes: int, settings: Settings) -> int:
-    grid = ENCODERS[settings.encoder].of(settings, settings.sizes[0], classes=1)
-    return boxes * grid.depth * len(settings.views)
+    device: DeviceStatus
 
 
 def write_targets(
@@ -61,40 +44,40 @@ def write_targets(
     """Write the annotations and every view. `settings` has the anchors as they are used."""
     job = Job.of(data, len(data.classes), settings, device)
     _refuse_huge_chunks(job)
-    pairs = _pairs(data.counts.kept, settings)
+    pairs = data.counts.kept * job.encoder.grid().depth * len(settings.views)
     device.choose(pairs)
-    by_view = {view: _parts(job, view, len(settings.views)) for view in settings.views}
-    parts = [part for own in by_view.values() for part in own]
-    tables = {
-        view: SharedTable(writer.folder, view.name, len(own)) for view, own in by_view.items()
-    }
+    by_view = {view: _split_view(job, view, len(settings.views)) for view in settings.views}
+    parts = [part for view_parts in by_view.values() for part in view_parts]
+    tables = {view: SharedTable(writer.folder, view.name, len(by_view[view])) for view in by_view}
 
-    def write(part: _Part | None) -> Written | _Done:
-        with Writer(writer.folder) as own:
+    def write(part: _Part | None) -> Written | _PartResult:
+        with Writer(writer.folder) as part_writer:
             if part is None:
-                own.annotations(data)
-                return own.written
-            return _write_part(own, job, part, tables[part.view])
+                part_writer.annotations(data)
+                return part_writer.written
+            return _write_part(part_writer, job, part, tables[part.view])
 
-    tasks = [None, *parts]
+    tasks = [None, *parts]  # None stands for the annotations
     if not device.in_workers:
-        results = in_threads(write, tasks, _GPU_THREADS)
-    elif device.on_gpu or pairs + len(data) * len(by_view) > job.batch_pairs:
-        results = in_processes(write, tasks, apart=device.on_gpu)
+        results = in_threads(write, tasks, MAX_GPU_WORKERS)
+    elif device.on_gpu:
+        results = in_processes(write, tasks, MAX_GPU_WORKERS, always_fork=True)
+    elif pairs + len(data) * len(by_view) > job.batch_pairs:
+        results = in_processes(write, tasks)
     else:  # done sooner than workers could be forked
         results = in_threads(write, tasks, 1)
 
     counts, pending = {}, []
     with closing(results):
-        for part, done in zip(tasks, progress(results, len(tasks), "Encoding"), strict=True):
-            if isinstance(done, Written):
-                writer.written.add(done)
+        for part, result in zip(tasks, progress(results, len(tasks), "Encoding"), strict=True):
+            if isinstance(result, Written):
+                writer.written.add(result)
                 continue
             assert part
-            writer.written.add(done.written)
-            device.record(done.outcome)
-            tables[part.view].hash_part(part.number)
-            pending.append(done)
+            writer.written.add(result.written)
+            device.record(result.device)
+            tables[part.view].hash_part(part.index_in_view)
+            pending.append(result)
             if part == by_view[part.view][-1]:
                 counts[part.view.name] = _close_view(writer, part.view, tables[part.view], pending)
                 pending = []
@@ -102,8 +85,8 @@ def write_targets(
     return counts
 
 
-def _parts(job: Job, view: View, views: int) -> list[_Part]:
-    """Each has as many shards as make up one batch, and at least one."""
+def _split_view(job: Job, view: View, views: int) -> list[_Part]:
+    """Split a view into parts of as many shards as make up one batch, and at least one."""
     images = len(job.data)
     edges = np.append(np.arange(0, images, schema.shard_capacity(images)), images)
     cost = job.cost(view, edges)
@@ -119,25 +102,29 @@ def _parts(job: Job, view: View, views: int) -> list[_Part]:
     return parts
 
 
-def _write_part(writer: Writer, job: Job, part: _Part, table: SharedTable) -> _Done:
-    view, rows, fates = part.view, [], []
-    with table.part(part.number) as tables:
+def _write_part(writer: Writer, job: Job, part: _Part, table: SharedTable) -> _PartResult:
+    view, row_counts, fates = part.view, [], []
+    with table.part(part.index_in_view) as tables:
         grid, images, start = job.encoder.grid(view.size), len(job.data), part.span[0]
         levels = grid.levels if job.dense else ()
         dense = [Shards(writer, view.name, grid, level, images, start) for level in levels]
         with closing(job.batches(view, job.spans(view, part.span), part.threads)) as batches:
             for batch in batches:
                 tables.append(batch.rows.table)
-                rows.append(np.diff(batch.rows.offsets))
+                row_counts.append(np.diff(batch.rows.offsets))
                 fates.append(batch.fate)
                 for level, shards in enumerate(dense):
                     assert batch.chunks
                     shards.append(batch.chunks, level, len(batch.rows))
-    return _Done(writer.written, np.concatenate(rows), np.concatenate(fates), job.device.outcome)
+    status = job.device.status
+    return _PartResult(writer.written, np.concatenate(row_counts), np.concatenate(fates), status)
 
 
-def _close_view(writer: Writer, view: View, table: SharedTable, parts: list[_Done]) -> ViewCounts:
-    offsets = np.cumulative_sum(np.concatenate([p.rows for p in parts]), include_initial=True)
+def _close_view(
+    writer: Writer, view: View, table: SharedTable, parts: list[_PartResult]
+) -> ViewCounts:
+    row_counts = np.concatenate([part.row_counts for part in parts])
+    offsets = np.cumulative_sum(row_counts, include_initial=True)
     fate = np.concatenate([part.fate for part in parts])
     table.close(writer, int(offsets[-1]))
     writer.column(f"rows/{view.name}/offsets", offsets)

@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of YOLO: errors, limits, options, text, cores and arrays."""
+"""Plumbing that knows nothing of YOLO: errors, limits, options, text, parallel maps and arrays."""

@@ -1,4 +1,4 @@
-"""The two ways in which a store can fail to open that a build knows how to mend."""
+"""The package's exceptions."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Paths as callers give them."""
+"""Path types, and hashing a file."""
 
 import os
 from collections.abc import Sequence
@@ -9,6 +9,9 @@ from xxhash import xxh3_128
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.text import quote
 
+StrPath = str | os.PathLike[str]
+Paths = StrPath | Sequence[StrPath]
+
 
 def stream_digest(file: BinaryIO) -> str:
     digest = xxh3_128()
@@ -17,12 +20,8 @@ def stream_digest(file: BinaryIO) -> str:
     return digest.hexdigest()
 
 
-StrPath = str | os.PathLike[str]
-Paths = StrPath | Sequence[StrPath]
-
-
 def as_list(value: Paths | None) -> list[str]:
-    """None, one path or several, as a list of strings."""
+    """Turn None, one path or several into a list of strings."""
     if value is None:
         return []
     if isinstance(value, str | os.PathLike):

@@ -69,7 +69,7 @@ class Option:
         return value in self.only.values if self.only.values else in_use(value)
 
     def value(self, given: Any) -> Any:
-        """The setting for what a user gave, once its type is checked."""
+        """Check the type of what a user gave, and parse it into the setting's value."""
         if self.takes is bool and _builtin(given) in (0, 1):
             return bool(given)
         try:
@@ -94,63 +94,63 @@ def flag(help: str, *, default: bool = False, **details: Any) -> Any:
 
 
 def declared(group: Any) -> dict[str, Option]:
-    """A dataclass's options, by the names of their settings."""
+    """Collect a dataclass's options by the names of their settings."""
     return {
-        field.name: dataclasses.replace(own, keyword=own.keyword or field.name)
+        field.name: dataclasses.replace(spec, keyword=spec.keyword or field.name)
         for field in dataclasses.fields(group)
-        if (own := field.metadata.get("option"))
+        if (spec := field.metadata.get("option"))
     }
 
 
 def resolve(
     group: type[Group], given: Mapping[str, Any], like: object = None, **fixed: Any
 ) -> Group:
-    """Settings from the keywords `given`, with the gaps filled from `like` and the defaults.
+    """Make settings from the keywords `given`, and fill the gaps from `like` and the defaults.
 
     None counts as not given. `fixed` has the group's fields that are not options.
     """
     options = declared(group)
     given = {keyword: value for keyword, value in given.items() if value is not None}
-    keywords = [own.keyword for own in options.values()]
+    keywords = [spec.keyword for spec in options.values()]
     if unknown := sorted(given.keys() - keywords):
         raise UsageError(f"There is no option {join_truncated(unknown)} here.")
     settings = dict(fixed)
-    for name, own in options.items():
-        if own.only and not own.applies(settings):
-            if own.keyword in given and in_use(own.value(given[own.keyword])):
-                raise UsageError(f"{own.flag} applies only to {own.only.words}.")
-        elif own.keyword in given:
-            settings[name] = own.value(given[own.keyword])
-        elif own.inherited and in_use(getattr(like, name, None)):
+    for name, spec in options.items():
+        if spec.only and not spec.applies(settings):
+            if spec.keyword in given and in_use(spec.value(given[spec.keyword])):
+                raise UsageError(f"{spec.flag} applies only to {spec.only.words}.")
+        elif spec.keyword in given:
+            settings[name] = spec.value(given[spec.keyword])
+        elif spec.inherited and in_use(getattr(like, name, None)):
             settings[name] = getattr(like, name)
-        elif own.default is not None:
-            settings[name] = own.value(own.default)
+        elif spec.default is not None:
+            settings[name] = spec.value(spec.default)
     return group(**settings)
 
 
 def in_use(setting: object) -> bool:
-    """False for a setting that is absent, off or empty. The number 0 is in use."""
+    """Tell whether a setting is neither absent, off nor empty. The number 0 is in use."""
     return setting is not None and setting is not False and setting != ()
 
 
 def offered(group: type, **fixed: Any) -> list[Option]:
-    """The group's options, without those that the `fixed` settings rule out."""
+    """List the group's options, without those that the `fixed` settings rule out."""
     return [
-        own
-        for own in declared(group).values()
-        if not own.only or own.only.setting not in fixed or own.applies(fixed)
+        spec
+        for spec in declared(group).values()
+        if not spec.only or spec.only.setting not in fixed or spec.applies(fixed)
     ]
 
 
 def documents(*groups: type, **fixed: Any) -> Callable[[Function], Function]:
     """Add to a function's docstring the options that it takes as keywords."""
 
-    def line(own: Option) -> str:
-        choices = f" One of {join_truncated(own.choices)}." if own.choices else ""
-        return f"        {own.keyword}: {own.described}{choices}"
+    def line(spec: Option) -> str:
+        choices = f" One of {join_truncated(spec.choices)}." if spec.choices else ""
+        return f"        {spec.keyword}: {spec.described}{choices}"
 
     def add(function: Function) -> Function:
-        lines = [line(own) for group in groups for own in offered(group, **fixed)]
+        lines = [line(spec) for group in groups for spec in offered(group, **fixed)]
         function.__doc__ = "\n".join([inspect.cleandoc(function.__doc__ or ""), *lines])
         return function
 
@@ -158,7 +158,7 @@ def documents(*groups: type, **fixed: Any) -> Callable[[Function], Function]:
 
 
 def _builtin(value: Any) -> Any:
-    """Paths, NumPy's values and ordered collections as the plain types that msgspec checks."""
+    """Convert paths, NumPy's values and ordered collections to the types that msgspec checks."""
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, os.PathLike):

@@ -1,4 +1,4 @@
-"""Ordered maps over the cores that this process may use."""
+"""Ordered parallel maps in threads and forked processes, and counting the usable cores."""
 
 import gc
 import math
@@ -17,6 +17,13 @@ from typing import Any, Protocol, TypeVar
 from yolo_encode.support.errors import Error
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MAX_CORES = 16  # beyond this, the one thread that collects results is the limit
+
+# The state of a worker process.
+_work: Callable[[Any], Any]
+_busy = _interrupted = False
 
 
 class Progress(Protocol):
@@ -29,24 +36,21 @@ def no_progress(items: Iterable[Item], total: int, label: str) -> Iterable[Item]
     return items
 
 
-_MOST = 16  # beyond this, the one thread that collects results is the limit
-
-
 def cores() -> int:
     if sys.platform != "linux":
-        return min(os.cpu_count() or 1, _MOST)
-    return min(len(os.sched_getaffinity(0)), cpu_quota(), _MOST)
+        return min(os.cpu_count() or 1, _MAX_CORES)
+    return min(len(os.sched_getaffinity(0)), cpu_quota(), _MAX_CORES)
 
 
 @cache
 def cpu_quota(root: Path = Path("/")) -> int:
-    """The cores' worth of time that a container allows, rounded up. It sees all of the host's."""
-    quotas = [_MOST]
+    """Read a container's CPU quota in cores, rounded up. Its affinity shows all the host's."""
+    quotas = [_MAX_CORES]
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            own = PurePosixPath(path.lstrip("/"))
-            for group in (own, *own.parents):  # the limit of any group above holds too
+            leaf = PurePosixPath(path.lstrip("/"))
+            for group in (leaf, *leaf.parents):  # the limit of any group above holds too
                 if not controllers:
                     quotas += _quota(root / "sys/fs/cgroup" / group, "cpu.max")
                 elif "cpu" in controllers.split(","):  # version 1 of control groups
@@ -56,19 +60,12 @@ def cpu_quota(root: Path = Path("/")) -> int:
 
 
 def _quota(folder: Path, *names: str) -> list[int]:
-    """The files hold a time and its period. Without a limit, that time is `max` or -1."""
+    """Read a time and its period from these files. Without a limit, that time is `max` or -1."""
     with suppress(OSError, ValueError):
         time, period = map(int, " ".join((folder / name).read_text() for name in names).split())
         if time > 0:
             return [math.ceil(time / period)]
     return []
-
-
-Result = TypeVar("Result")
-
-# The state of a worker process.
-_work: Callable[[Any], Any]
-_busy = _interrupted = False
 
 
 def can_fork() -> bool:
@@ -79,20 +76,25 @@ def can_fork() -> bool:
 
 @cache
 def _keep_freed_memory() -> None:
-    """Each piece of work allocates a few MB. Freeing one large block teaches glibc's malloc to
-    keep that much, where it would return it to the system and fault it in again every time."""
+    """Free one large block, which teaches glibc's malloc to keep that much.
+
+    It would otherwise return each task's few MB to the system, and fault them in again.
+    """
     bytes(30 << 20)
 
 
 def in_threads(
-    work: Callable[[Item], Result], items: Sequence[Item], most: int | None = None, ahead: int = 0
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    max_threads: int | None = None,
+    ahead: int = 0,
 ) -> Generator[Result]:
-    """For work that releases the GIL, in at `most` that many threads.
+    """Map work that releases the GIL over the items, in order.
 
-    Two results a thread wait at a time, or `ahead` if that is more, which bounds memory.
+    To bound memory, at most two results a thread are pending, or `ahead` if that is more.
     """
     _keep_freed_memory()
-    workers = min(cores(), most or len(items), len(items))
+    workers = min(cores(), max_threads or len(items), len(items))
     if workers < 2:
         yield from map(work, items)
         return
@@ -104,27 +106,30 @@ def in_threads(
 
 
 def in_processes(
-    work: Callable[[Item], Result], items: Sequence[Item], apart: bool = False
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    max_workers: int | None = None,
+    always_fork: bool = False,
 ) -> Generator[Result]:
-    """For work that holds the GIL. `work` and what it refers to are never pickled.
+    """Map work that holds the GIL over the items, in order. `work` is never pickled.
 
     Workers are forked. Spawning would run the caller's script again, so where forking is unsafe
-    or not allowed, this process does the work. It also does what one worker would, unless the
-    work must stay `apart` from it.
+    or not allowed, this process does the work. It also does what a single worker would, unless
+    `always_fork` is set.
     """
     _keep_freed_memory()
-    workers = min(cores(), len(items))
-    if workers < (1 if apart else 2) or not can_fork():
+    workers = min(cores(), max_workers or len(items), len(items))
+    if workers < (1 if always_fork else 2) or not can_fork():
         yield from map(work, items)
         return
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (work,))
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _init_worker, (work,))
     try:
         yield from ordered_map(pool, _call, items, len(items))
-    except BrokenExecutor:
-        raise Error("A worker process was killed, perhaps for lack of memory.") from None
+    except BrokenExecutor as error:
+        raise Error("A worker process was killed, perhaps for lack of memory.") from error
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -145,7 +150,7 @@ def ordered_map(
         yield pending.popleft().result()
 
 
-def _start(work: Callable[[Any], Any]) -> None:
+def _init_worker(work: Callable[[Any], Any]) -> None:
     global _work
     _work = work
     gc.disable()  # parsing makes millions of objects, and a worker does not live long
@@ -154,7 +159,7 @@ def _start(work: Callable[[Any], Any]) -> None:
 
 
 def _exit_with_parent() -> None:
-    """An orphaned worker would wait for work forever."""
+    """End this worker when its parent dies, or it would wait for work for ever."""
     import multiprocessing
 
     if parent := multiprocessing.parent_process():
@@ -163,7 +168,7 @@ def _exit_with_parent() -> None:
 
 
 def _interrupt(*_: object) -> None:
-    """Ctrl-C ends this task and all later ones. Dying in mid-send would hang the pool."""
+    """Fail this task and all later ones on Ctrl-C. Dying in mid-send would hang the pool."""
     global _interrupted
     _interrupted = True
     if _busy:

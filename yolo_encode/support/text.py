@@ -1,4 +1,4 @@
-"""Users' text on its way in (names, list files) and out (messages)."""
+"""Decoding users' text, and making it safe to print in messages."""
 
 import re
 import unicodedata
@@ -20,13 +20,13 @@ def clean_name(name: str) -> str:
 
 
 def to_text(data: bytes, errors: str = "strict") -> str:
-    """Bytes as UTF-8, or as the UTF-16 that their byte order mark names."""
+    """Decode bytes as UTF-8, or as the UTF-16 that their byte order mark names."""
     text, _ = webencodings.decode(data, "utf-8", errors)
     return text.replace("\0", "")  # padding, or the high bytes of UTF-16 without its mark
 
 
 def read_text(path: Path) -> str:
-    """A list of classes, anchors or image ids."""
+    """Read a list file, such as one of classes, anchors or image ids."""
     limits.check_file_size(path, path.stat().st_size, limits.LIST_BYTES)
     try:
         return to_text(path.read_bytes())
@@ -39,17 +39,18 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def quote(value: object, most: int = 80) -> str:
-    """A user's value, safe and short enough for a message."""
+def quote(value: object, max_length: int = 80) -> str:
+    """Make a user's value safe and short enough for a message."""
     text = repr(value)
-    return text if len(text) <= most else f"{text[: most - 3]}..."
+    return text if len(text) <= max_length else f"{text[: max_length - 3]}..."
 
 
-def join_truncated(items: Sequence[str], most: int = 8) -> str:
-    rest = len(items) - most
-    return ", ".join(map(printable, items[:most])) + (f" and {rest:,} more" if rest > 0 else "")
+def join_truncated(items: Sequence[str], max_items: int = 8) -> str:
+    rest, shown = len(items) - max_items, map(printable, items[:max_items])
+    return ", ".join(shown) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def count(number: int, noun: str) -> str:
+    """Write a number with its noun, as in "1 box" and "2,000 boxes"."""
     ending = "" if number == 1 else "es" if noun.endswith(("x", "s")) else "s"
     return f"{number:,} {noun}{ending}"
