@@ -178,3 +178,11 @@ def test_rows_join_and_pickle_small():
     assert torch.equal(rows.table[9:], one.table)
     with pytest.raises(UsageError, match="one size"):
         Rows.concat([one, encoder([torch.empty(0, 4)], [[]], 320)])
+
+
+def test_rows_keep_the_boxes_that_lost_their_slot():
+    boxes = torch.tensor([[[-4.0, 0, 20, 20], [0, 0, 30, 30]]])
+    rows = Encoder(2, encoder="v1")(boxes, torch.tensor([[0, 1]]))
+    for kept in (rows, pickle.loads(pickle.dumps(rows)), rows.numpy().torch().to("cpu")):
+        assert (kept.label.tolist(), kept.boxes.label.tolist()) == ([1], [0, 1])
+        assert kept.boxes.w.tolist() == [20, 30]

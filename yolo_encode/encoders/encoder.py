@@ -86,7 +86,9 @@ class Encoder:
         gpu = device if device is not None and device.type == "cuda" else None
         xyxy, label = (_to_float64(column, gpu) for column in (xyxy, label))
         image = on_device(groups(np.cumsum([0, *counts]), len(xyxy)), gpu)
-        rows = encode(grid, _check_and_clip(xyxy, label, image, grid), len(counts))[0]
+        clipped = _check_and_clip(xyxy, label, image, grid)
+        rows, _ = encode(grid, clipped, len(counts))
+        rows = Rows(grid, rows.table, rows.offsets, boxes=clipped)
         return rows if device is None else rows.to(device)
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from yolo_encode.core.geometry import Boxes
 from yolo_encode.encoders.base import GridEncoder
 from yolo_encode.encoders.layouts import Layout, scatter_for
 from yolo_encode.encoders.tables import tables
@@ -31,6 +32,9 @@ class Rows:
     grid: GridEncoder
     table: Array
     offsets: Array
+    # The clipped boxes that an `Encoder` was given, with those that got no slot. They stay on the
+    # device that encoded them.
+    boxes: Boxes | None = field(default=None, kw_only=True, repr=False)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -92,25 +96,26 @@ class Rows:
 
     def numpy(self) -> Rows:
         """Convert the rows to NumPy arrays."""
-        return Rows(self.grid, to_numpy(self.table), to_numpy(self.offsets))
+        return self._map(to_numpy)
 
     def torch(self) -> Rows:
         """Convert the rows to torch tensors, where they are."""
-        return Rows(self.grid, to_torch(self.table), to_torch(self.offsets))
+        return self._map(to_torch)
 
     def to(self, device: Any, non_blocking: bool = False) -> Rows:
         """Convert the rows to torch tensors on `device`. `non_blocking` is as in `Tensor.to`."""
-        parts = (to_torch(self.table), to_torch(self.offsets))
-        return Rows(self.grid, *(part.to(device, non_blocking=non_blocking) for part in parts))
+        return self._map(lambda array: to_torch(array).to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> Rows:
-        rows = self.torch()
-        return Rows(self.grid, rows.table.pin_memory(), rows.offsets.pin_memory())
+        return self._map(lambda array: to_torch(array).pin_memory())
+
+    def _map(self, convert: Callable[[Array], Array]) -> Rows:
+        return Rows(self.grid, convert(self.table), convert(self.offsets), boxes=self.boxes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # torch would send each tensor through a new file of shared memory: slow for a few KB.
-        host = self.numpy()
-        return _unpickle, (self.grid, host.table, host.offsets, device_of(self.table))
+        host, boxes = self.numpy(), self.boxes and Boxes(*map(to_numpy, self.boxes))
+        return _unpickle, (self.grid, host.table, host.offsets, boxes, device_of(self.table))
 
     @staticmethod
     def concat(parts: Sequence[Rows]) -> Rows:
@@ -124,6 +129,8 @@ class Rows:
         return Rows(parts[0].grid, xp.concat([part.table for part in parts]), offsets)
 
 
-def _unpickle(grid: GridEncoder, table: Array, offsets: Array, device: Any) -> Rows:
-    rows = Rows(grid, table, offsets)
+def _unpickle(
+    grid: GridEncoder, table: Array, offsets: Array, boxes: Boxes | None, device: Any
+) -> Rows:
+    rows = Rows(grid, table, offsets, boxes=boxes)
     return rows if device is None else rows.to(device)
