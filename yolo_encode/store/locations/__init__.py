@@ -1,4 +1,4 @@
-"""Where a store's files are: in a folder, in a zip file, or behind a URL."""
+"""The places that a store is read from: a folder, a zip file or a URL."""
 
 import os
 import re
@@ -13,6 +13,7 @@ def is_url(store: StrPath) -> bool:
 
 
 def locate(store: StrPath, storage_options: dict[str, Any] | None = None) -> Location:
+    """Return the location of a store, without reading anything from it."""
     if not is_url(store):
         if not (os.fspath(store).lower().endswith(".zip") and os.path.isfile(store)):
             return Folder(store)

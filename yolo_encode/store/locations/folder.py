@@ -1,4 +1,4 @@
-"""A store in a folder on this machine."""
+"""The interface of a store's location, a local folder as one, and the lock on a folder."""
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -11,23 +11,26 @@ from yolo_encode.support.files import StrPath
 
 
 class Entry(NamedTuple):
-    """A file as the store lists it."""
+    """A file's size and checksum, as the store lists them."""
 
     size: int
     digest: str
 
 
 class Location(Protocol):
-    """Files by their path inside a store. `str()` names the store in messages."""
+    """Gives access to files by their path in a store. `str()` names the store in messages."""
 
     def open(self, name: str) -> AbstractContextManager[BinaryIO]:
-        """To read from start to end. Raises FileNotFoundError if there is no such file."""
+        """Open a file for reading, or raise FileNotFoundError."""
 
     def sizes(self, names: Collection[str]) -> Mapping[str, int | None]:
-        """Files that are missing are left out. None is a size that a server does not tell."""
+        """Return the size of each file that exists, or None where a server does not tell it."""
 
-    def local(self, version: str, files: Mapping[str, Entry], trust_size: bool = False) -> Path:
-        """A folder on this machine that holds these files of that version of the store.
+    def hold(self, files: Mapping[str, Entry]) -> None:
+        """Keep the local copies of this version's files, and clear out unused versions."""
+
+    def local(self, files: Mapping[str, Entry], trust_size: bool = False) -> dict[str, Path]:
+        """Return a path on this machine for each file, fetching it if need be.
 
         With `trust_size`, the caller checks what it reads, so an earlier copy is not hashed again.
         """
@@ -35,16 +38,18 @@ class Location(Protocol):
 
 @contextmanager
 def locked(store: Path) -> Iterator[None]:
-    """Wait for other builds of this store. The system frees the lock of a killed process."""
+    """Wait for others who write to this path. The system frees the lock of a killed process."""
     from filelock import FileLock
 
     store.parent.mkdir(parents=True, exist_ok=True)
     path = beside(store, "lock")
     while True:
-        _create_for_everyone(path)
+        # One user's lock file, live or left over, must not shut out another user.
+        with suppress(OSError), path.open("xb") as created:
+            os.chmod(created.fileno(), 0o666)
         with path.open("ab") as seen, FileLock(path, fallback_to_soft=False):
             # Each holder deletes the file, so a waiter may have locked one that is gone.
-            if _is_at(seen.fileno(), path):
+            if _is_same_file(seen.fileno(), path):
                 try:
                     yield
                 finally:
@@ -53,13 +58,7 @@ def locked(store: Path) -> Iterator[None]:
                 return
 
 
-def _create_for_everyone(path: Path) -> None:
-    """So that the lock file of one user's build, running or killed, does not shut out another."""
-    with suppress(OSError), path.open("xb") as file:  # never a file that was there before
-        os.chmod(file.fileno(), 0o666)
-
-
-def _is_at(descriptor: int, path: Path) -> bool:
+def _is_same_file(descriptor: int, path: Path) -> bool:
     try:
         return os.path.samestat(os.fstat(descriptor), path.stat())
     except FileNotFoundError:
@@ -67,11 +66,13 @@ def _is_at(descriptor: int, path: Path) -> bool:
 
 
 def beside(store: Path, purpose: str) -> Path:
-    """A hidden path next to the store, and so on the same file system."""
+    """Return a hidden path next to the store, and so on the same file system."""
     return store.with_name(f".{store.name}.yolo-encode-{purpose}")
 
 
 class Folder:
+    """A store in a folder on this machine."""
+
     def __init__(self, path: StrPath) -> None:
         self._given, self.path = os.fspath(path), Path(path).resolve()
 
@@ -79,7 +80,7 @@ class Folder:
         return self._given
 
     def _current(self) -> Path:
-        """Between the two renames that replace a store, the old one still counts."""
+        """Return the folder, or the old store between the two renames that replace it."""
         if not self.path.exists() and (previous := beside(self.path, "old")).exists():
             return previous
         return self.path
@@ -93,18 +94,22 @@ class Folder:
             raise self._forbidden(name) from None
 
     def sizes(self, names: Iterable[str]) -> dict[str, int]:
-        found, folder = {}, self._current()
+        sizes, folder = {}, self._current()
         for name in names:
             try:
-                found[name] = os.stat(f"{folder}/{name}").st_size
+                sizes[name] = os.stat(f"{folder}/{name}").st_size
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except PermissionError:
                 raise self._forbidden(name) from None
-        return found
+        return sizes
 
     def _forbidden(self, name: str) -> StoreError:
         return StoreError(f"{self} cannot be read: you have no permission to open {name}.")
 
-    def local(self, version: str, files: Mapping[str, Entry], trust_size: bool = False) -> Path:
-        return self._current()
+    def hold(self, files: Mapping[str, Entry]) -> None:
+        pass
+
+    def local(self, files: Mapping[str, Entry], trust_size: bool = False) -> dict[str, Path]:
+        folder = self._current()
+        return {name: folder / name for name in files}

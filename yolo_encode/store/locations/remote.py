@@ -1,45 +1,68 @@
-"""A store behind an fsspec URL, read through a checked local copy of its columns."""
+"""A store behind an fsspec URL, read through checked copies of its files on this machine.
+
+The cache folder has `files/CHECKSUM`, which all stores and versions share, `versions/URL-VERSION`
+with the checksums of one version, and `readers/URL-VERSION.ID`, which a reader keeps locked.
+"""
 
 import os
+import re
 import shutil
-from collections.abc import Callable, Collection, Iterable, Mapping
+import sys
+import threading
+import time
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import Any, BinaryIO
+from uuid import uuid4
 
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
+from tqdm import tqdm
+from xxhash import xxh3_64_hexdigest
 
-from yolo_encode.store.locations.connection import Connection
+from yolo_encode.store.locations.connection import Connection, NoRanges
 from yolo_encode.store.locations.folder import Entry, locked
-from yolo_encode.support.errors import Damaged
+from yolo_encode.support.errors import Damaged, StoreError
 from yolo_encode.support.files import stream_digest
+from yolo_encode.support.text import printable
 
-_REQUESTS = 6  # at a time, as browsers make: they wait for the network, not for a core
+CONNECTIONS = 8
+MIN_RANGE_BYTES, MAX_RANGE_BYTES = 1 << 20, 8 << 20
+_KEEP_SECONDS = 30 * 24 * 3600  # for the last version of a store that is no longer opened
 
 
 def local_root() -> Path:
+    """Return our cache folder."""
     if chosen := os.environ.get("YOLO_ENCODE_CACHE"):
         return Path(chosen).absolute()
     return user_cache_path("yolo-encode")
 
 
-def _for_each(request: Callable[[str], None], names: Iterable[str]) -> None:
-    with ThreadPoolExecutor(_REQUESTS) as pool:
-        list(pool.map(request, names))
-
-
 class Remote:
+    """The `Location` of a store behind a URL."""
+
     def __init__(self, url: str, storage_options: dict[str, Any] | None = None) -> None:
         self._connection = Connection(url, storage_options or {})
-        self._root = local_root()
-        self._fetched: set[Path] = set()
+        self._root, self._url_hash = local_root(), xxh3_64_hexdigest(os.fsencode(str(self)))
+        self._reader_lock: Any = None
 
     def __str__(self) -> str:
         return self._connection.name
 
-    def open(self, name: str) -> AbstractContextManager[BinaryIO]:
-        return self._connection.open(name)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_reader_lock": None}
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[BinaryIO]:
+        # Fetched whole before it is read, so that a cut connection can start again.
+        file: Any
+        with SpooledTemporaryFile(MAX_RANGE_BYTES) as file:
+            self._connection.copy(name, file)
+            file.seek(0)
+            yield file
 
     def sizes(self, names: Collection[str]) -> dict[str, int | None]:
         def ask(name: str) -> None:
@@ -48,38 +71,126 @@ class Remote:
 
         listed = self._connection.listed_sizes()
         sizes: dict[str, int | None] = {name: listed[name] for name in names if name in listed}
-        _for_each(ask, [name for name in names if name not in listed])
+        with ThreadPoolExecutor(CONNECTIONS) as pool:
+            list(pool.map(ask, [name for name in names if name not in listed]))
         return sizes
 
-    def local(self, version: str, files: Mapping[str, Entry], trust_size: bool = False) -> Path:
-        """Fetch what is not here yet. Each version of a store has a folder of its own."""
-        folder = self._root / version
-        # A worker inherits `_fetched`, and so never comes near the network.
-        if wanted := [name for name in files if folder / name not in self._fetched]:
-            with locked(folder):  # so that the ranks on a machine fetch each file once
-                _for_each(
-                    lambda name: self._fetch(name, files[name], folder / name, trust_size), wanted
-                )
-            self._fetched.update(folder / name for name in wanted)
-        return folder
+    def hold(self, files: Mapping[str, Entry]) -> None:
+        digests = "\n".join(sorted(entry.digest for entry in files.values())).encode()
+        version = f"{self._url_hash}-{xxh3_64_hexdigest(digests)}"
+        with locked(self._root / "versions"):
+            for folder in ("files", "versions", "readers"):
+                (self._root / folder).mkdir(exist_ok=True)
+            (self._root / "versions" / version).write_bytes(digests)
+            # It is released when this object goes, or its process ends.
+            self._reader_lock = _lock(self._root / "readers" / f"{version}.{uuid4().hex}")
+            self._clear_unused_versions()
 
-    def _fetch(self, name: str, entry: Entry, target: Path, trust_size: bool) -> None:
-        def is_right(path: Path) -> bool:
-            with path.open("rb") as file:
-                return stream_digest(file) == entry.digest
+    def _clear_unused_versions(self) -> None:
+        in_use, needed = set(), set()
+        for reader in (self._root / "readers").iterdir():
+            try:
+                _lock(reader).release()
+                reader.unlink(missing_ok=True)
+            except Timeout:
+                in_use.add(reader.stem)
+        for version in (self._root / "versions").iterdir():
+            is_replaced = version.name.startswith(self._url_hash)
+            is_forgotten = time.time() - version.stat().st_mtime > _KEEP_SECONDS
+            if version.name in in_use or not (is_replaced or is_forgotten):
+                needed.update(version.read_text().split())
+            else:
+                version.unlink()
+        for copy in (self._root / "files").iterdir():
+            if re.fullmatch("[0-9a-f]{32}", copy.stem) and copy.stem not in needed:
+                copy.unlink(missing_ok=True)
 
-        is_here = target.exists() and target.stat().st_size == entry.size
-        if is_here and (trust_size or is_right(target)):
-            return
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_suffix(".partial")
+    def local(self, files: Mapping[str, Entry], trust_size: bool = False) -> dict[str, Path]:
+        def lacking(entries: Mapping[str, Entry]) -> dict[str, Entry]:
+            return {n: e for n, e in entries.items() if not _matches(self._path(e), e, trust_size)}
+
+        if wanted := lacking(files):
+            with locked(self._root / self._url_hash):  # the ranks on a machine fetch each file once
+                try:
+                    self._fetch(lacking(wanted))
+                except NoRanges:
+                    self._connection.has_ranges = False
+                    self._fetch(lacking(wanted))
+        return {name: self._path(entry) for name, entry in files.items()}
+
+    def _path(self, entry: Entry, partial: bool = False) -> Path:
+        if not re.fullmatch("[0-9a-f]{32}", entry.digest):  # it must not lead out of the folder
+            raise Damaged(self, "its list of files was altered")
+        return self._root / "files" / (entry.digest + f".{self._url_hash}" * partial)
+
+    def _fetch(self, files: Mapping[str, Entry]) -> None:
+        """Download files in parallel ranges, and move each into place once its checksum holds."""
+        names = {entry: name for name, entry in files.items()}  # equal files are fetched once
+        total = sum(entry.size for entry in names)
+        (self._root / "files").mkdir(exist_ok=True)
+        if total > (free := shutil.disk_usage(self._root).free):
+            raise StoreError(
+                f"{self} needs {total:,} bytes in {self._root}, which has {free:,} free. "
+                "Set YOLO_ENCODE_CACHE to a folder on a larger disk."
+            )
+        range_bytes = min(max(total // CONNECTIONS, MIN_RANGE_BYTES), MAX_RANGE_BYTES)
+        step = range_bytes if self._connection.has_ranges else total + 1
+        ranges = [
+            (entry, start, min(start + step, entry.size))
+            for entry in names
+            for start in range(0, entry.size or 1, step)
+        ]
+
+        def download(entry: Entry, start: int, stop: int) -> None:
+            with self._path(entry, partial=True).open("r+b") as file:
+                try:
+                    if stop - start == entry.size:
+                        self._connection.copy(names[entry], file)
+                    else:
+                        file.seek(start)
+                        file.write(self._connection.read_range(names[entry], start, stop))
+                except FileNotFoundError:
+                    raise Damaged(self, f"{names[entry]} is missing or too short, {_WHY}") from None
+
+        pool = ThreadPoolExecutor(CONNECTIONS)
         try:
-            with self.open(name) as source, partial.open("wb") as copy:
-                shutil.copyfileobj(source, copy, 16 << 20)
-            if not is_right(partial):
-                raise Damaged(self, f"{name} was altered, or a copy is still under way")
-            partial.replace(target)
-        except FileNotFoundError:
-            raise Damaged(self, f"{name} is missing") from None
+            for entry in names:
+                self._path(entry, partial=True).write_bytes(b"")
+            with _Bar.of_bytes(total, f"Fetching {printable(str(self))}") as bar:
+                results = pool.map(lambda task: download(*task), ranges)
+                for (entry, start, stop), _ in zip(ranges, results, strict=True):
+                    bar.update(stop - start)
+                    if stop == entry.size:
+                        if not _matches(partial := self._path(entry, partial=True), entry):
+                            raise Damaged(self, f"{names[entry]} was altered, {_WHY}")
+                        partial.replace(self._path(entry))
         finally:
-            partial.unlink(missing_ok=True)
+            pool.shutdown(cancel_futures=True)
+            for entry in names:
+                self._path(entry, partial=True).unlink(missing_ok=True)
+
+
+_WHY = "or the store is being replaced (if so, open it again once the copy is complete)"
+
+
+class _Bar(tqdm):  # type: ignore[type-arg]
+    # tqdm's own lock would fix the process's start method, and its monitor is a lasting thread.
+    _lock, monitor_interval = threading.RLock(), 0
+
+    @classmethod
+    def of_bytes(cls, total: int, label: str) -> Any:
+        seconds = 0.2 if sys.stderr.isatty() else 5  # a log keeps every update
+        return cls(desc=label, total=total, unit="B", unit_scale=True, delay=1, mininterval=seconds)
+
+
+def _lock(path: Path) -> Any:
+    lock = FileLock(path, timeout=0, thread_local=False, fallback_to_soft=False)
+    lock.acquire()
+    return lock
+
+
+def _matches(path: Path, entry: Entry, trust_size: bool = False) -> bool:
+    if not path.exists() or path.stat().st_size != entry.size:
+        return False
+    with path.open("rb") as file:
+        return trust_size or stream_digest(file) == entry.digest
