@@ -1,6 +1,7 @@
 """Our own Makefile, and the example project against an installed wheel."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,23 +10,23 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.helpers import REPO, SAMPLE, run_json, tree
+from tests.helpers import REPO, SAMPLE, run_json, tree, write
 
 BIN = Path(sys.executable).parent
 PROJECT = REPO / "examples/project"
 WORKFLOW = ".github/workflows/labels.yml"
 
 
-def called(command, cwd, **variables):
-    """With none of the variables of a `make test` around this, and none that a Makefile reads."""
+def run_clean(command, cwd, **variables):
+    """Run without the variables of a `make test` around this, or any that a Makefile reads."""
     kept = {name: os.environ[name] for name in ("PATH", "HOME", "PYTHONPATH") if name in os.environ}
     return subprocess.run(command, cwd=cwd, env=kept | variables, capture_output=True, text=True)
 
 
 def make_cache(folder, *arguments, **variables):
-    """`make cache`, with the environment that runs the tests in place of .venv."""
+    """Run `make cache`, with the environment that runs the tests in place of .venv."""
     command = ["make", "cache", "-o", ".venv/installed", f"BIN={BIN}", *arguments]
-    return called(command, REPO, **{"CACHE_DIR": str(folder)} | variables)
+    return run_clean(command, REPO, **{"CACHE_DIR": str(folder)} | variables)
 
 
 def test_make_cache_on_the_users_own_data(tmp_path):
@@ -87,24 +88,43 @@ def test_the_example_project_from_an_empty_folder(tmp_path):
     wheel = next(tmp_path.glob("*.whl"))
     subprocess.run([*python, "pip", "install", *offline, f"--target={site}", wheel], check=True)
     assert (site / "yolo_encode/inspection/report.css").exists()
-    steps = yaml.safe_load((project / WORKFLOW).read_text())["jobs"]["stores"]["steps"]
+    workflow = (project / WORKFLOW).read_text()
+    assert not re.search(r"\b(vars|secrets)\.", workflow)  # a fork's pull request has neither
+    steps = yaml.safe_load(workflow)["jobs"]["stores"]["steps"]
     install, build_base, build, summarise = (step["run"] for step in steps if "run" in step)
 
     def step(script):
         path, summary = f"{site}/bin:{os.environ['PATH']}", str(tmp_path / "summary.md")
         variables = {"PATH": path, "PYTHONPATH": str(site), "GITHUB_STEP_SUMMARY": summary}
-        return called(["bash", "-ec", script], project, **variables)
+        return run_clean(["bash", "-ec", script], project, **variables)
 
-    def edit(old, new):
-        labels = project / "data/train.json"
+    def edit(old, new, split="train"):
+        labels = project / f"data/{split}.json"
         labels.write_text(labels.read_text().replace(old, new))
+
+    def git(*arguments):
+        author = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+        done = run_clean(["git", *author, *arguments], project, HOME=str(tmp_path))
+        assert done.returncode == 0, done.stderr
 
     assert "YOLO_ENCODE_REQUIREMENT" in step(install.splitlines()[0]).stderr
     found = step(f"{sys.executable} -c 'import yolo_encode; print(yolo_encode.__file__)'")
     assert found.stdout.startswith(str(site))
 
-    shutil.copytree(PROJECT, project / "base")
+    # The pull request moves a training box, and main has since moved the validation box.
+    git("init", "-b", "main")
+    git("add", ".")
+    git("commit", "-m", "Start")
+    git("switch", "-c", "proposal")
     edit("[40, 220,", "[50, 220,")
+    git("commit", "-am", "Propose")
+    git("switch", "main")
+    edit("[200, 180,", "[210, 180,", "val")
+    git("commit", "-am", "Move on")
+    git("merge", "--no-edit", "proposal")
+    depth = steps[0]["with"]["fetch-depth"]
+    git("clone", f"--depth={depth}", project.as_uri(), tmp_path / "checkout")
+    project = tmp_path / "checkout"
     for script in (build_base, build, summarise):
         assert (result := step(script)).returncode == 0, result.stderr
     summary = (tmp_path / "summary.md").read_text()
@@ -112,6 +132,11 @@ def test_the_example_project_from_an_empty_folder(tmp_path):
     assert "| `garden.jpg` | moved | `cat` | 40 220 190 340 -> 50 220 200 340 |" in summary
     assert "- No changes: 1 image, 1 box." in summary
     assert sorted(os.listdir(project / "changes")) == ["train.png", "val.png"]
+
+    photo = project / "data/images/park.jpg"
+    write(photo, photo.read_bytes()[:1000])
+    assert "park.jpg cannot be read" in (result := step(build)).stdout
+    assert result.returncode != 0
 
     edit("240, 190]", "0.2, 0.2]")  # valid, but too small to encode
     assert "--max-dropped" in (result := step(build)).stderr

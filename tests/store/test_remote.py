@@ -4,12 +4,12 @@ import logging
 import pickle
 
 import pytest
+from xxhash import xxh3_128_hexdigest
 
 import yolo_encode as ye
 from tests.helpers import REPO, SAMPLE, build, flip_byte, refusal, run_json, tree
 from tests.test_docs import run_examples
 from yolo_encode.store.locations.connection import Connection
-from yolo_encode.store.locations.remote import Remote
 
 fsspec = pytest.importorskip("fsspec")
 pytest.importorskip("s3fs")
@@ -45,7 +45,7 @@ def url(s3, out, tmp_path, monkeypatch):
 
 
 def upload(files, url):
-    """Straight into the server's memory: a request for each file would take most of the time."""
+    """Put files straight into the server's memory, as a request for each file is slow."""
     from moto.core import DEFAULT_ACCOUNT_ID
     from moto.s3.models import s3_backends
 
@@ -60,7 +60,7 @@ def test_the_docs_example(s3, out, tmp_path, monkeypatch):
     upload(tree(out), "s3://bucket/train.zarr")
     monkeypatch.chdir(tmp_path)
     run_examples(REPO / "docs/object-storage.md")
-    assert list(tmp_path.glob("fetched/*/rows/416x416"))
+    assert list(tmp_path.glob("fetched/files/*"))
 
 
 def test_open_info_verify_and_like(url, out, tmp_path):
@@ -75,19 +75,19 @@ def test_open_info_verify_and_like(url, out, tmp_path):
     assert "Copy it" in refusal("voc", SAMPLE / "voc", "-o", url, code=2)
 
 
-def test_rows_are_fetched_once_and_workers_stay_local(url, tmp_path, monkeypatch):
-    opened, real = [], Remote.open
-    monkeypatch.setattr(Remote, "open", lambda self, name: opened.append(name) or real(self, name))
+def test_rows_are_fetched_once_and_workers_stay_local(url, out, tmp_path, monkeypatch):
+    opened, real = [], Connection.copy
+    monkeypatch.setattr(Connection, "copy", lambda *args: opened.append(args[1]) or real(*args))
     for _ in range(2):
         dataset = ye.Dataset(ye.open(url, views="64x64"), images=SAMPLE / "images")
     assert opened.count(TABLE) == 1
     assert not any("flip" in name or "targets" in name for name in opened)
 
-    flip_byte(next((tmp_path / "fetched").glob(f"*/{TABLE}")))
+    flip_byte(tmp_path / "fetched/files" / xxh3_128_hexdigest((out / TABLE).read_bytes()))
     dataset = ye.Dataset(ye.open(url), images=SAMPLE / "images")
     assert opened.count(TABLE) == 2
 
-    monkeypatch.delattr(Connection, "_connected")
+    monkeypatch.delattr(Connection, "_request")
     assert pickle.loads(pickle.dumps(dataset))[3, "64x64-flip"].rows.table.any()
 
 

@@ -23,22 +23,25 @@ class Handler(SimpleHTTPRequestHandler):
     """The first folder in a request's path says how to behave."""
 
     def send_head(self):
-        _, self.manner, rest = self.path.split("/", 2)
+        _, self.behaviour, rest = self.path.split("/", 2)
         self.path = f"/{rest}"
-        if self.manner.isdigit():
-            return self.send_error(int(self.manner))
-        if self.manner == "signed" and not rest.endswith("?sig=hunter2/x"):
+        if self.behaviour.isdigit():
+            return self.send_error(int(self.behaviour))
+        if self.behaviour == "signed" and not rest.endswith("?sig=hunter2/x"):
             return self.send_error(403)
-        if self.manner == "private" and self.headers["Authorization"] != "Basic bWU6aHVudGVyMg==":
+        if (
+            self.behaviour == "private"
+            and self.headers["Authorization"] != "Basic bWU6aHVudGVyMg=="
+        ):
             return self.send_error(401)
-        if self.manner == "bare" and (self.command == "HEAD" or rest.endswith("/")):
+        if self.behaviour == "bare" and (self.command == "HEAD" or rest.endswith("/")):
             return self.send_error(405)
-        if self.manner == "failing" and SHARD in rest:
+        if self.behaviour == "failing" and SHARD in rest:
             return self.send_error(503)
         return super().send_head()
 
     def send_header(self, keyword, value):
-        if (self.manner, keyword) != ("bare", "Content-Length"):
+        if (self.behaviour, keyword) != ("bare", "Content-Length"):
             super().send_header(keyword, value)
 
     def log_message(self, *_):
@@ -63,7 +66,9 @@ def host(served):
 
 
 @pytest.fixture(autouse=True)
-def to_host(tmp_path, monkeypatch):
+def isolated(tmp_path, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setattr("yolo_encode.store.locations.connection.RETRY_WAITS", (0,))
     monkeypatch.setenv("YOLO_ENCODE_CACHE", str(tmp_path / "fetched"))
 
 
@@ -104,13 +109,15 @@ def test_builds_that_read_a_url_print_no_secret(host, out):
     assert not any("hunter2" in result.output for result in results)
 
 
-@pytest.mark.parametrize("manner", ["plain", "bare"])
-def test_damage_is_found_with_and_without_sizes(served, host, manner):
-    store = shutil.copytree(served / "a.zarr", served / manner)
+@pytest.mark.parametrize("behaviour", ["plain", "bare"])
+def test_damage_is_found_with_and_without_sizes(served, host, behaviour):
+    store = shutil.copytree(served / "a.zarr", served / behaviour)
     flip_byte(store / "boxes/label/c/0")
-    assert "boxes/label/c/0 was altered" in refusal("info", f"http://{host}/{manner}/{manner}")
+    assert "boxes/label/c/0 was altered" in refusal(
+        "info", f"http://{host}/{behaviour}/{behaviour}"
+    )
     (store / SHARD).unlink()
-    assert f"{SHARD} is missing" in refusal("info", f"http://{host}/{manner}/{manner}")
+    assert f"{SHARD} is missing" in refusal("info", f"http://{host}/{behaviour}/{behaviour}")
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import sys
 import click
 
 from yolo_encode import __version__
-from yolo_encode.cli import build, inspect, store
+from yolo_encode.cli import build, export, inspect, store
 from yolo_encode.formats.table import FORMATS
 
 
@@ -16,6 +16,7 @@ from yolo_encode.formats.table import FORMATS
         *map(build.build_command, FORMATS.values()),
         *(store.info, store.verify),
         *(inspect.show, inspect.report, inspect.diff, inspect.anchors),
+        export.export,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -25,6 +25,7 @@ def export(stores: tuple[str, ...], output: str, as_json: bool, **options: Any) 
     """Write stores as the splits of a YOLO or COCO dataset.
 
     \b
+    Example:
       yolo-encode export train.zarr val.zarr --to yolo -o dataset
     """
     from yolo_encode.inspection import export as exporting

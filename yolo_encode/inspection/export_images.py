@@ -78,11 +78,15 @@ class ImageWriter:
     def source_file(self, index: int) -> str | None:
         """Return the path of the image's file, or None if its stored copy is to be taken."""
         files = self._images.files
-        return None if self._images.stored and not files.find(index) else files.path(index)
+        is_stored = self._settings.tile or (self._images.stored and not files.find(index))
+        return None if is_stored else files.path(index)
 
     def write(self, index: int, stem: str) -> tuple[str, bool]:
         """Write an image at `stem`. Return its suffix, and whether it had to be encoded anew."""
         if not (path := self.source_file(index)):
+            jpeg = self._images.stored_jpeg(index)
+            if jpeg and (suffix := self._copy(index, BytesIO(jpeg), None, stem)):
+                return suffix, False
             pixels = self._images.unplaced(index, self._settings.pixel_view)
             return self._encode(index, pixels, stem), True
         if Path(real_path := os.path.realpath(path)).is_relative_to(self._replaced):

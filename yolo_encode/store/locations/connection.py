@@ -81,11 +81,11 @@ class Connection:
         def list_files(filesystem: Any, folder: str) -> dict[str, int]:
             if re.match("https?://", folder):
                 return {}
-            filesystem.invalidate_cache()  # a listing kept from before a new copy would be stale
             try:
                 found = filesystem.find(folder, detail=True)
             except (FileNotFoundError, PermissionError, NotImplementedError):
                 return {}
+            filesystem.invalidate_cache()  # the listing would be stale once the store is replaced
             return {path.removeprefix(folder): info["size"] for path, info in found.items()}
 
         return self._request("", list_files)

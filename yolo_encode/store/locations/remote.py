@@ -31,6 +31,7 @@ from yolo_encode.support.text import printable
 
 CONNECTIONS = 8
 MIN_RANGE_BYTES, MAX_RANGE_BYTES = 1 << 20, 8 << 20
+PROGRESS_DELAY = 1  # second
 _KEEP_SECONDS = 30 * 24 * 3600  # for the last version of a store that is no longer opened
 
 
@@ -180,7 +181,14 @@ class _Bar(tqdm):  # type: ignore[type-arg]
     @classmethod
     def of_bytes(cls, total: int, label: str) -> Any:
         seconds = 0.2 if sys.stderr.isatty() else 5  # a log keeps every update
-        return cls(desc=label, total=total, unit="B", unit_scale=True, delay=1, mininterval=seconds)
+        return cls(
+            desc=label,
+            total=total,
+            unit="B",
+            unit_scale=True,
+            delay=PROGRESS_DELAY,
+            mininterval=seconds,
+        )
 
 
 def _lock(path: Path) -> Any:
