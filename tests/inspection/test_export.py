@@ -240,6 +240,36 @@ def test_an_image_gets_the_size_that_its_boxes_refer_to(tmp_path, to, held):
     assert (decode(path).pixels.shape[1] == 240) == (to == "coco" or held == "stretch")
 
 
+@FORMATS
+def test_compressed_images_leave_with_their_own_bytes(tmp_path, to):
+    write(tmp_path / "a.jpg", IMAGES["plain.jpg"])
+    write(tmp_path / "b.jpg", IMAGES["half_turn.jpg"])
+    options = {"compress_images": True, "resize": "letterbox", "exif": "ignore"}
+    store = store_of(tmp_path, ["a.jpg", "b.jpg"], **options)
+    for name in ("a.jpg", "b.jpg"):
+        (tmp_path / name).unlink()
+    exported(tmp_path / "out", store, to=to, more=["--link"])
+    plain = IMAGES["plain.jpg"]
+    assert tree(tmp_path / "out/images/train") == {"a.jpg": plain, "b.jpg": plain}
+
+
+@FORMATS
+@pytest.mark.parametrize("compress", [False, True])
+def test_a_tile_is_its_own_pixels(tmp_path, to, compress):
+    y, x = np.mgrid[:64, :110]
+    pixels = np.dstack([2 * x, 4 * y, x + y]).astype(np.uint8)
+    write(tmp_path / "field.png", encoded(pixels, "PNG"))
+    store = store_of(tmp_path, ["field.png"], (110, 64), tile=64, compress_images=compress)
+    exported(tmp_path / "out", store, to=to, more=["--link"])
+    suffix = ".jpg" if compress else ".png"
+    for left in (0, 46):
+        tile = decode(tmp_path / f"out/images/train/field_x{left}_y0{suffix}").pixels
+        assert np.abs(tile.astype(int) - pixels[:, left : left + 64]).mean() <= 2 * compress
+    assert np.array_equal(rebuilt(tmp_path / "out", to).boxes.xyxy, ye.open(store).boxes.xyxy)
+    arguments = "export", store, "--to", to, "-o", tmp_path / "out", "--labels-only"
+    assert "without --labels-only" in refusal(*arguments, code=2)
+
+
 def test_a_bad_image_leaves_the_earlier_export(tmp_path):
     write_image(tmp_path / "a.png", (60, 40))
     arguments = "export", store_of(tmp_path, ["a.png"]), "--to", "yolo", "-o", tmp_path / "out"

@@ -62,6 +62,8 @@ def export(
         progress: Shows how far the work has come.
     """
     caches = {name: as_cache(store) for name, store in stores.items()}
+    if labels_only and any(cache.settings.tile for cache in caches.values()):
+        raise UsageError("Tiles exist only in their store. Export them without --labels-only.")
     _check_splits(caches)
     folders, output, splits = _image_folders(caches, images), Path(output).resolve(), []
     is_yolo = {"yolo": True, "coco": False}[to]

@@ -17,6 +17,7 @@ from yolo_encode.images.headers import (
     NotAnImage,
     contradiction,
     header_of,
+    open_image,
     open_with_pillow,
     same_shape,
     unreadable,
@@ -31,7 +32,7 @@ _SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "PNG": ".png", "BMP": ".bmp", "WEBP"
 _IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|bmp|webp|tiff?|gif|p[bgnp]m|jp2|avif|mpo)\Z", re.I)
 # What some file system refuses or hides, and the ~ that marks a repeated name.
 _UNSAFE = re.compile(r'\A\.|[\x00-\x1f\x7f<>:"|?*~\ud800-\udfff]')
-_MAX_STEM_BYTES = 230
+_MAX_STEM_BYTES = 220
 _JPEG_END = b"\xff\xd9"
 
 
@@ -40,6 +41,7 @@ class FileStems:
 
     def __init__(self, cache: Cache, images: "ImageWriter | None") -> None:
         self._file_names, self._images = cache.file_names, images
+        self._tile_ids = cache.ids if cache.settings.tile else None
         stems = (self._stem(index).casefold() for index in range(len(cache)))
         hashes = np.fromiter(map(hash, stems), np.int64)
         self._is_first = np.zeros(len(cache), bool)
@@ -52,7 +54,8 @@ class FileStems:
         path = (self._images and self._images.source_file(index)) or self._file_names[index]
         name = unicodedata.normalize("NFC", path.replace("\\", "/").rpartition("/")[2])
         stem = _UNSAFE.sub("_", _IMAGE_SUFFIX.sub("", name)) or "image"
-        return stem.encode()[:_MAX_STEM_BYTES].decode(errors="ignore")
+        corner = "_x" + self._tile_ids[index].rpartition("_x")[2] if self._tile_ids else ""
+        return stem.encode()[:_MAX_STEM_BYTES].decode(errors="ignore") + corner
 
 
 class ImageWriter:
@@ -92,7 +95,7 @@ class ImageWriter:
         if Path(real_path := os.path.realpath(path)).is_relative_to(self._replaced):
             raise UsageError(f"The export would replace its own source, {path}. Give another -o.")
         try:
-            with open(path, "rb") as file:
+            with open_image(path) as file:
                 header, exif = header_of(file), self._settings.exif
                 if problem := contradiction(path, header, self._size(index), exif):
                     raise InputError(problem)
@@ -127,7 +130,7 @@ class ImageWriter:
             suffix = ".jpeg" if is_jpeg and path.lower().endswith(".jpeg") else suffix
             (os.symlink if self._link else shutil.copyfile)(path, stem + suffix)
             return suffix
-        if not is_jpeg or not (turns_alike or header.turn(exif) == 1):
+        if not is_jpeg or not (turns_alike or exif == "ignore" or header.orientation == 1):
             return None
         file.seek(0)
         data = file.read()

@@ -70,7 +70,9 @@ class OpenFile:
 class Column:
     """One array. `checked` is its file's stamp when it was last hashed, by any process."""
 
-    def __init__(self, contents: Contents, folder: Path, name: str, checked: Stamp | None) -> None:
+    def __init__(
+        self, contents: Contents, paths: dict[str, Path], name: str, checked: Stamp | None
+    ) -> None:
         dtype, _, self._row_shape = schema.column(name)
         self.checked, chunk = checked, schema.chunk_of(name)
         self._dtype = np.dtype("u1" if dtype == "str" else dtype)
@@ -78,7 +80,7 @@ class Column:
         self._array: NDArray[Any] | None = None
         entry = contents.files.get(chunk)  # an empty array has no file
         self.rows = entry.size // self._row_bytes if entry else 0
-        self._file = entry and OpenFile(str(contents.location), folder / chunk, chunk, entry)
+        self._file = entry and OpenFile(str(contents.location), paths[chunk], chunk, entry)
 
     def check(self) -> Stamp:
         """Hash the file if it has changed since it was last hashed, and return its stamp."""

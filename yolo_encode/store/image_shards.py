@@ -98,10 +98,7 @@ class ImageShards:
     def _open(self, shards: Sequence[int], refresh: bool = False) -> None:
         location = self._contents.location
         entries = {self._names[i]: self._contents.files[self._names[i]] for i in shards}
-        paths = {  # to become location.fetch(entries, refresh)
-            name: location.local(entry.digest, {name: entry}, not refresh) / name
-            for name, entry in entries.items()
-        }
+        paths = location.local(entries, trust_size=not refresh)
         for shard, (name, entry) in zip(shards, entries.items(), strict=True):
             self._files[shard] = OpenFile(str(location), paths[name], name, entry)
 

@@ -54,9 +54,11 @@ class Store:
             names.append(schema.TILES)
         chunks = [chunk for chunk in map(schema.chunk_of, names) if chunk in contents.files]
         files = {chunk: contents.files[chunk] for chunk in chunks}
-        folder = contents.location.local(self.manifest.listing_digest, files)
+        if checked is None:  # a worker relies on its parent's hold and checks
+            contents.location.hold(contents.files)
+        paths = contents.location.local(files, trust_size=checked is not None)
         self.columns = {
-            name: Column(contents, folder, name, (checked or {}).get(name)) for name in names
+            name: Column(contents, paths, name, (checked or {}).get(name)) for name in names
         }
         self.pixels: ImageShards | None = None
         if settings.store_images:

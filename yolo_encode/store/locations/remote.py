@@ -30,6 +30,7 @@ from yolo_encode.support.files import stream_digest
 from yolo_encode.support.text import printable
 
 CONNECTIONS = 8
+_SMALL_REQUESTS = 6  # at once, as browsers send. More of them overflow a small server's queue
 MIN_RANGE_BYTES, MAX_RANGE_BYTES = 1 << 20, 8 << 20
 PROGRESS_DELAY = 1  # second
 _KEEP_SECONDS = 30 * 24 * 3600  # for the last version of a store that is no longer opened
@@ -72,7 +73,7 @@ class Remote:
 
         listed = self._connection.listed_sizes()
         sizes: dict[str, int | None] = {name: listed[name] for name in names if name in listed}
-        with ThreadPoolExecutor(CONNECTIONS) as pool:
+        with ThreadPoolExecutor(_SMALL_REQUESTS) as pool:
             list(pool.map(ask, [name for name in names if name not in listed]))
         return sizes
 
@@ -153,7 +154,7 @@ class Remote:
                 except FileNotFoundError:
                     raise Damaged(self, f"{names[entry]} is missing or too short, {_WHY}") from None
 
-        pool = ThreadPoolExecutor(CONNECTIONS)
+        pool = ThreadPoolExecutor(CONNECTIONS if range_bytes > MIN_RANGE_BYTES else _SMALL_REQUESTS)
         try:
             for entry in names:
                 self._path(entry, partial=True).write_bytes(b"")
