@@ -18,9 +18,9 @@ import yolo_encode as ye
 WIDTHS = {2: 16, 4: 24, 8: 48, 16: 64, 32: 96, 64: 96}
 
 
-def layer(before: int, after: int, stride: int = 1) -> nn.Module:
-    convolution = nn.Conv2d(before, after, 3, stride, padding=1, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True))
+def conv_block(in_channels: int, out_channels: int, stride: int = 1) -> nn.Module:
+    convolution = nn.Conv2d(in_channels, out_channels, 3, stride, padding=1, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(out_channels), nn.ReLU(inplace=True))
 
 
 class Detector(nn.Module):
@@ -31,25 +31,25 @@ class Detector(nn.Module):
         grid = recipe.encoder.grid()
         self.levels, self.is_v1, self.outputs = grid.levels, grid.anchors is None, 5 + grid.classes
         self.down, self.up, self.heads = nn.ModuleDict(), nn.ModuleDict(), nn.ModuleDict()
-        before = 3
+        channels = 3
         for stride, width in WIDTHS.items():
             if stride <= max(32, *grid.strides):
-                more = [layer(width, width)] if stride >= 8 else []
-                self.down[str(stride)] = nn.Sequential(layer(before, width, 2), *more)
+                extra = [conv_block(width, width)] if stride >= 8 else []
+                self.down[str(stride)] = nn.Sequential(conv_block(channels, width, 2), *extra)
                 if stride > grid.strides[0]:
-                    self.up[str(stride)] = nn.Conv2d(width, before, 1)
-                before = width
+                    self.up[str(stride)] = nn.Conv2d(width, channels, 1)
+                channels = width
         for level in grid.levels:
             width = WIDTHS[level.stride]
             last = nn.Conv2d(width, level.depth * self.outputs, 1)
-            start = torch.zeros(level.depth, self.outputs)
-            start[:, 0] = -4  # nearly every slot is empty
-            start[:, 3:5] = math.log(48) * self.is_v1  # v1 has no anchor to start from
-            last.bias = nn.Parameter(start.flatten())
-            self.heads[str(level.stride)] = nn.Sequential(layer(width, width), last)
+            bias = torch.zeros(level.depth, self.outputs)
+            bias[:, 0] = -4  # nearly every slot is empty
+            bias[:, 3:5] = math.log(48) * self.is_v1  # v1 has no anchor to start from
+            last.bias = nn.Parameter(bias.flatten())
+            self.heads[str(level.stride)] = nn.Sequential(conv_block(width, width), last)
 
     def forward(self, images: Tensor) -> Any:
-        """Logits in the form that the store's loss and `decode_predictions` take."""
+        """Return logits in the form that the store's loss and `decode_predictions` take."""
         x, features = (images / 255).contiguous(memory_format=torch.channels_last), {}
         for name, stage in self.down.items():
             x = features[int(name)] = stage(x)
@@ -68,7 +68,7 @@ class Detector(nn.Module):
 
 
 def batches(loader: ye.Loader, steps: int) -> Iterator[ye.Batch]:
-    """The last quarter, and at least 100 steps, have plain images like those that are scored."""
+    """Yield a batch for each step. The last quarter, and at least 100, are not augmented."""
     plain = min(max(steps // 4, 100), steps)
     yield from islice(chain.from_iterable(repeat(loader)), steps - plain)
     loader.augment = None

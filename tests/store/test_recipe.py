@@ -1,3 +1,5 @@
+"""A recipe's JSON, `prepare` and `decode`."""
+
 import json
 
 import numpy as np
@@ -11,7 +13,7 @@ from tests.helpers import SAMPLE, annotation, build, coco_file, image
 from yolo_encode import Recipe
 
 
-def carried(cache):
+def saved_and_loaded(cache):
     recipe = Recipe.from_json(cache.recipe.to_json())
     assert recipe == cache.recipe
     return recipe
@@ -34,7 +36,7 @@ def carried(cache):
 def test_a_recipe_gives_the_datasets_pixels_and_the_true_boxes(out, options):
     build(SAMPLE / "coco/val.json", out, size=[256, "320x192"], dense=False, **options)
     cache, dataset = ye.open(out), ye.Dataset(out)
-    recipe, paths = carried(cache), [SAMPLE / "images" / name for name in cache.file_names]
+    recipe, paths = saved_and_loaded(cache), [SAMPLE / "images" / name for name in cache.file_names]
     assert (recipe.classes, recipe.anchors) == (cache.classes, cache.anchors)
     assert recipe.sizes == [(256, 256), (320, 192)]
     for view, size in zip(cache.views, [None, (320, 192)], strict=True):
@@ -46,22 +48,22 @@ def test_a_recipe_gives_the_datasets_pixels_and_the_true_boxes(out, options):
 
 
 @pytest.mark.parametrize(("exif", "size"), [("apply", [500, 800]), ("ignore", [800, 500])])
-def test_a_large_turned_photo_is_prepared_as_in_training(tmp_path, out, exif, size):
-    turned, path = Image.Exif(), tmp_path / "a.jpg"
-    turned[0x0112] = 6
+def test_a_large_rotated_photo_is_prepared_as_in_training(tmp_path, out, exif, size):
+    rotated, path = Image.Exif(), tmp_path / "a.jpg"
+    rotated[0x0112] = 6
     noise = np.random.default_rng(0).integers(256, size=(500, 800, 3), dtype=np.uint8)
-    Image.fromarray(noise).save(path, exif=turned)
+    Image.fromarray(noise).save(path, exif=rotated)
     entry = image(width=size[0], height=size[1])
     source = coco_file(tmp_path / "a.json", [annotation()], [entry])
     build(source, out, size=96, resize="letterbox", exif=exif)
     with Image.open(path) as unread:
-        images, sizes = carried(ye.open(out)).prepare([path, unread])
+        images, sizes = saved_and_loaded(ye.open(out)).prepare([path, unread])
     assert sizes.tolist() == [size, size]
-    assert all(own.equal(ye.Dataset(out)[0].image) for own in images)
+    assert all(each.equal(ye.Dataset(out)[0].image) for each in images)
 
 
-def test_one_picture_or_none(views_store):
-    recipe = carried(ye.open(views_store))
+def test_one_image_or_none(views_store):
+    recipe = saved_and_loaded(ye.open(views_store))
     red = np.full((10, 20, 3), [255, 0, 0], np.uint8)
     for given in (red, Image.fromarray(red), red[None], iter([red])):
         images, sizes = recipe.prepare(given)
@@ -93,7 +95,7 @@ def test_predictions_that_fit_two_sizes_or_none_are_refused():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"recipe": 2}, "Upgrade"),
+        ({"recipe": 3}, "Upgrade"),
         ({"classes": []}, "classes"),
         ({"classes": "a,b"}, "classes"),
         ({"resize": "crop"}, "stretch"),
@@ -105,11 +107,15 @@ def test_predictions_that_fit_two_sizes_or_none_are_refused():
         ({"sizes": [[100, 100]]}, "multiple"),
         ({"sizes": []}, "sizes"),
         ({"encoder": "v9"}, "v1"),
+        ({"most": -1}, "most"),
+        ({"tile": -5, "tile_overlap": 0.2}, "--tile is"),
+        ({"tile": 64, "tile_overlap": 1}, "below 1"),
+        ({"tile": 64}, "tile_overlap"),
     ],
     ids=str,
 )
 def test_a_changed_recipe_is_checked(views_store, change, message):
-    fields = json.loads(carried(ye.open(views_store)).to_json())
+    fields = json.loads(saved_and_loaded(ye.open(views_store)).to_json())
     (fields if change.keys() <= fields.keys() else fields["settings"]).update(change)
     with pytest.raises(ye.UsageError, match=message):
         Recipe.from_json(json.dumps(fields))
@@ -119,3 +125,38 @@ def test_a_changed_recipe_is_checked(views_store, change, message):
 def test_other_text_is_no_recipe(text):
     with pytest.raises(ye.UsageError, match="not the text of"):
         Recipe.from_json(text)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        *("recipe", "classes", "resize", "exif", "settings", "most", "tile", "tile_overlap"),
+        *("encoder", "sizes", "anchors", "assign", "collisions"),
+    ],
+)
+def test_a_missing_key_is_named(views_store, key):
+    fields = json.loads(ye.open(views_store).recipe.to_json())
+    del (fields if key in fields else fields["settings"])[key]
+    with pytest.raises(ye.UsageError, match=key):
+        Recipe.from_json(json.dumps(fields))
+
+
+def test_a_recipe_of_version_1_loads():
+    recipe = Recipe.from_json(
+        '{"recipe": 1, "classes": ["cat"], "resize": "letterbox", "exif": "apply", "settings": '
+        '{"encoder": "anchor", "sizes": [[32, 32]], "stride": null, "anchors": {"32": [[10.0, '
+        '20.0]]}, "assign": "all", "assign_iou": null, "collisions": "match", "ignore_iou": null}}'
+    )
+    assert (recipe.anchors, recipe.most, recipe.tile) == ({32: [(10, 20)]}, 100, None)
+    assert repr(recipe) == "<Recipe: 1 class, anchor encoder, 32x32 letterbox>"
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [np.int64, np.float64, lambda values: values / np.float32(255)],
+    ids=["int64", "float to 255", "float to 1"],
+)
+def test_a_dark_array_stays_dark(views_store, convert):
+    dark = np.random.default_rng(0).integers(40, size=(96, 96, 3), dtype=np.uint8)
+    images, _ = ye.open(views_store).recipe.prepare(convert(dark))
+    assert np.array_equal(images[0].permute(1, 2, 0), dark)

@@ -1,5 +1,7 @@
-"""`evaluate`, with pycocotools and a plain loop of VOC's devkit as its judges."""
+"""`evaluate`, with pycocotools and a plain loop of VOC's devkit as references."""
 
+import json
+import multiprocessing
 import pickle
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 import torch
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from torch import distributed
 
 import yolo_encode as ye
 from tests import reference
@@ -16,7 +19,7 @@ from yolo_encode.core import overlaps
 DIFFICULT = "<difficult>1</difficult>"
 
 
-def opened(source, out, **options):
+def build_and_open(source, out, **options):
     build(source, out, size=96, dense=False, **options)
     return ye.open(out)
 
@@ -28,14 +31,14 @@ def detections(boxes, labels=0, scores=None):
 
 
 def noisy(cache, rng):
-    """Near copies of the true boxes, some twice or mislabelled, with tied scores."""
+    """Make near copies of the true boxes, some twice or mislabelled, with tied scores."""
     data, found = cache.boxes, {}
     for index in rng.permutation(len(cache))[1:]:
-        own = np.arange(*data.offsets[index : index + 2]).repeat(3)
-        own = own[rng.random(len(own)) < 0.6]
-        boxes = data.xyxy[own] + rng.integers(-3, 4, (len(own), 4))
-        labels = np.where(rng.random(len(own)) < 0.1, 0, data.labels[own])
-        found[index] = detections(boxes, labels, rng.integers(20, size=len(own)) / 20)
+        copied = np.arange(*data.offsets[index : index + 2]).repeat(3)
+        copied = copied[rng.random(len(copied)) < 0.6]
+        boxes = data.xyxy[copied] + rng.integers(-3, 4, (len(copied), 4))
+        labels = np.where(rng.random(len(copied)) < 0.1, 0, data.labels[copied])
+        found[index] = detections(boxes, labels, rng.integers(20, size=len(copied)) / 20)
     return found
 
 
@@ -44,14 +47,14 @@ def by_pycocotools(source, found, classes):
     truth.dataset["info"] = {}
     results = [
         {"image_id": int(i), "category_id": c, "bbox": [x1, y1, x2 - x1, y2 - y1], "score": score}
-        for i, own in found.items()
-        for (x1, y1, x2, y2), c, score in zip(*(x.tolist() for x in own), strict=True)
+        for i, columns in found.items()
+        for (x1, y1, x2, y2), c, score in zip(*(x.tolist() for x in columns), strict=True)
     ]
-    judge = COCOeval(truth, truth.loadRes(results), "bbox")
-    judge.params.maxDets, judge.params.areaRng = [1000], [[0, 1e10]]
-    judge.evaluate()
-    judge.accumulate()
-    precision = judge.eval["precision"][..., 0, 0]
+    evaluator = COCOeval(truth, truth.loadRes(results), "bbox")
+    evaluator.params.maxDets, evaluator.params.areaRng = [1000], [[0, 1e10]]
+    evaluator.evaluate()
+    evaluator.accumulate()
+    precision = evaluator.eval["precision"][..., 0, 0]
     return {
         name: (precision[..., c].mean(), precision[0, :, c].mean())
         for c, name in enumerate(classes)
@@ -69,7 +72,7 @@ def test_scores_equal_pycocotools(tmp_path, out, monkeypatch, seed):
         boxes.append(annotation(**fields, bbox=[*map(int, box)], area=1, iscrowd=int(crowd)))
     images = [image(id=i, file_name=f"{i}.jpg") for i in range(8)]
     source = coco_file(tmp_path / "a.json", boxes, images, dict(enumerate("abcd")))
-    cache = opened(source, out)
+    cache = build_and_open(source, out)
     found = noisy(cache, rng)
     score, expected = ye.evaluate(cache, found), by_pycocotools(source, found, cache.classes)
     assert list(score.by_class) == list(expected) == ["a", "b", "c"]
@@ -80,23 +83,23 @@ def test_scores_equal_pycocotools(tmp_path, out, monkeypatch, seed):
 
 
 def by_the_devkit(cache, found, threshold):
-    """Its matching, for one class, and then the mean precision at COCO's 101 recalls."""
-    data, taken, hits = cache.boxes, set(), []
+    """Match one class as the devkit does, and average the precision at COCO's 101 recalls."""
+    data, taken, is_true = cache.boxes, set(), []
     ranked = [(s, i, box) for i in sorted(found) for box, _, s in zip(*found[i], strict=True)]
     for _, index, box in sorted(ranked, key=lambda entry: -entry[0]):
-        own = range(*data.offsets[index : index + 2])
-        iou, nearest = max((reference.box_iou(box.tolist(), data.xyxy[b]), b) for b in own)
+        true_boxes = range(*data.offsets[index : index + 2])
+        iou, nearest = max((reference.box_iou(box.tolist(), data.xyxy[b]), b) for b in true_boxes)
         if iou < threshold:
-            hits.append(False)
+            is_true.append(False)
         elif data.kinds[nearest] == 0:
-            hits.append(nearest not in taken)
+            is_true.append(nearest not in taken)
             taken.add(nearest)
-    true = np.cumsum(hits)
-    recall, precision = true / (data.kinds == 0).sum(), true / np.arange(1, len(hits) + 1)
+    true = np.cumsum(is_true)
+    recall, precision = true / (data.kinds == 0).sum(), true / np.arange(1, len(is_true) + 1)
     return np.mean([precision[recall >= r].max(initial=0) for r in np.linspace(0, 1, 101)])
 
 
-def test_difficult_boxes_are_forgiven_as_by_the_devkit(tmp_path, out):
+def test_difficult_boxes_are_ignored_as_by_the_devkit(tmp_path, out):
     """Plain boxes lie apart, where the devkit and COCO agree, and difficult ones overlap them."""
     rng = np.random.default_rng(0)
     for name in range(8):
@@ -105,7 +108,7 @@ def test_difficult_boxes_are_forgiven_as_by_the_devkit(tmp_path, out):
         objects = [voc_object(box=box) for box in plain]
         objects += [voc_object(box=box, more=DIFFICULT) for box in difficult]
         write(tmp_path / f"voc/{name}.xml", voc_xml(*objects, size=(130, 80)))
-    cache = opened(tmp_path / "voc", out)
+    cache = build_and_open(tmp_path / "voc", out)
     found = noisy(cache, rng)
     expected = [by_the_devkit(cache, found, t) for t in np.linspace(0.5, 0.95, 10)]
     assert ye.evaluate(cache, found) == pytest.approx((np.mean(expected), expected[0]))
@@ -116,27 +119,27 @@ def test_false_boxes_inside_a_difficult_one_are_false(tmp_path, out):
     write(tmp_path / "voc/a.xml", voc_xml(*objects))
     inside = [[30 + 7 * n, 10, 36 + 7 * n, 20] for n in range(9)]
     found = {0: detections([[30, 0, 100, 80]] * 2 + inside + [[0, 0, 20, 20]])}
-    cache = opened(tmp_path / "voc", out, pixels="exact")
+    cache = build_and_open(tmp_path / "voc", out, pixels="exact")
     assert ye.evaluate(cache, found) == pytest.approx((0.1, 0.1))
-    cache = opened(tmp_path / "voc", out, pixels="exact", keep_difficult=True)
+    cache = build_and_open(tmp_path / "voc", out, pixels="exact", keep_difficult=True)
     assert ye.evaluate(cache, found).ap50 == pytest.approx((51 + 50 * 2 / 12) / 101)
 
 
 def test_all_detections_of_a_crowded_image_are_scored(tmp_path, out):
     boxes = [annotation(bbox=[6 * x, 8 * y, 5, 7]) for x in range(15) for y in range(10)]
-    cache = opened(coco_file(tmp_path / "a.json", boxes), out)
+    cache = build_and_open(coco_file(tmp_path / "a.json", boxes), out)
     assert ye.evaluate(cache, {0: detections(cache.boxes.xyxy)}) == (1, 1)
 
 
 def test_crowds_are_scored_if_kept(tmp_path, out):
     source = coco_file(tmp_path / "a.json", [annotation(iscrowd=1)])
-    cache = opened(source, out, keep_crowd=True)
+    cache = build_and_open(source, out, keep_crowd=True)
     assert ye.evaluate(cache, {0: detections([[10, 20, 50, 60]])}) == (1, 1)
     assert ye.evaluate(cache, {0: detections([[12, 22, 20, 30]])}) == (0, 0)
 
 
 def test_a_store_without_boxes_has_no_score(tmp_path, out):
-    cache = opened(coco_file(tmp_path / "a.json", []), out)
+    cache = build_and_open(coco_file(tmp_path / "a.json", []), out)
     with pytest.raises(ye.UsageError, match="no box to find"):
         ye.evaluate(cache, {})
 
@@ -150,6 +153,8 @@ BOX = [[0, 0, 9, 9]]
         *(({key: detections(BOX)}, "0 to 47") for key in (48, -1, "0", 1.0, True, None)),
         ({torch.tensor(1): detections(BOX), 1: detections(BOX)}, "two entries"),
         ([detections(BOX)], "as a dict"),
+        ({2: {"boxes": BOX, "labels": [0]}}, 'Image 2: .*"scores"'),
+        ({2: BOX}, "Image 2: give Detections"),
         ({2: detections(BOX, labels=3)}, "Image 2: labels .* 0 to 2"),
         ({2: detections(BOX, scores=[np.nan])}, "NaN"),
         ({2: detections([[9, 9, 2, 2]])}, "x1, y1, x2, y2"),
@@ -160,3 +165,57 @@ BOX = [[0, 0, 9, 9]]
 def test_bad_detections_are_refused(views_store, found, message):
     with pytest.raises(ye.UsageError, match=message):
         ye.evaluate(ye.open(views_store), found)
+
+
+def test_dicts_score_as_detections_do(views_store, device):
+    cache = ye.open(views_store)
+    found = ye.decode_targets(cache, range(30))
+    dicts = [
+        {name: x.to(device) if device else x.numpy() for name, x in each._asdict().items()}
+        for each in found
+    ]
+    dicts += [{"boxes": [], "labels": [], "scores": [], "masks": None}]
+    score = ye.evaluate(cache, dict(enumerate(dicts)))
+    assert score == ye.evaluate(cache, dict(enumerate(found)))
+    assert 0.3 < score.ap < 0.9
+
+
+def score_on_a_rank(store, folder, rank):
+    distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
+    cache, scores = ye.open(store), {}
+    truth = dict(enumerate(ye.decode_targets(cache, range(len(cache)))))
+    # Of 47 images, the sampler gives one to both ranks.
+    sampler = ye.BatchSampler(cache, 5, indices=range(47))
+    found = {index: truth[index] for batch in sampler for index, _ in batch}
+    assert len(found) == 24
+    if rank == 0:  # the other rank is already waiting in the gather below
+        with pytest.raises(ye.UsageError, match=r"2 ranks.* 24 of 48 .*gather=True"):
+            ye.evaluate(cache, found)
+        scores = {
+            "whole": ye.evaluate(cache, truth).ap50,
+            "half": ye.evaluate(cache, found, gather=False).ap50,
+        }
+    scores["gathered"] = ye.evaluate(cache, found, gather=True).ap50
+    distributed.destroy_process_group()
+    (folder / f"{rank}.json").write_text(json.dumps(scores))
+
+
+def test_two_real_ranks_gather_or_refuse(views_store, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    fork = multiprocessing.get_context("fork")
+    ranks = [
+        fork.Process(target=score_on_a_rank, args=(views_store, tmp_path, rank), daemon=True)
+        for rank in (0, 1)
+    ]
+    for process in ranks:
+        process.start()
+    for process in ranks:
+        process.join(60)
+    assert [process.exitcode for process in ranks] == [0, 0]
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
+    cache = ye.open(views_store)
+    found = dict(enumerate(ye.decode_targets(cache, range(48))))
+    assert first["whole"] == ye.evaluate(cache, found).ap50
+    del found[47]
+    assert first["gathered"] == second["gathered"] == ye.evaluate(cache, found, gather=True).ap50
+    assert first["half"] < first["gathered"] - 0.2

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -93,21 +94,37 @@ def max_detections(boxes: BoxColumns) -> int:
     return max(MAX_DETECTIONS, int(np.diff(boxes.offsets).max(initial=0)) * 3 // 2)
 
 
-def check_thresholds(min_score: float, nms_iou: float, max_boxes: int) -> None:
-    if not (0 <= min_score <= 1 and 0 <= nms_iou <= 1 and max_boxes >= 0):
-        raise UsageError("min_score and nms_iou are between 0 and 1, and most is at least 0.")
+@dataclass(frozen=True)
+class Thresholds:
+    """Which of an image's boxes to keep."""
+
+    min_score: float
+    nms_iou: float
+    max_boxes: int
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.min_score <= 1 and 0 <= self.nms_iou <= 1 and self.max_boxes >= 0):
+            raise UsageError("min_score and nms_iou are between 0 and 1, and most is at least 0.")
+
+
+def decode_output(
+    grid: GridEncoder, output: Any, batch_size: int, thresholds: Thresholds
+) -> BatchDetections:
+    """Find each image's best boxes in our logits, or in any detector's result for each image."""
+    if not isinstance(output, Sequence) or any(hasattr(part, "shape") for part in output):
+        return decode_logits(grid, output, batch_size, thresholds)
+    images: list[Sequence[Array]] = []
+    for columns in BatchDetections.of(output).images:
+        count = min(np.count_nonzero(columns[2] >= thresholds.min_score), thresholds.max_boxes)
+        images.append([column[:count] for column in columns])
+    return BatchDetections(images)
 
 
 def decode_logits(
-    grid: GridEncoder,
-    predictions: Logits,
-    batch_size: int,
-    min_score: float,
-    nms_iou: float,
-    max_boxes: int,
+    grid: GridEncoder, predictions: Logits, batch_size: int, thresholds: Thresholds
 ) -> BatchDetections:
     """Find each image's best boxes on the logits' device, with NMS within each class."""
-    check_thresholds(min_score, nms_iou, max_boxes)
+    min_score, nms_iou, max_boxes = astuple(thresholds)
     logits = {stride: to_torch(x).detach() for stride, x in grid.logits(predictions).items()}
     check_shapes(grid, logits, 5 + grid.classes, batch_size)
     max_candidates = _CANDIDATES_PER_BOX * max(max_boxes, MAX_DETECTIONS)

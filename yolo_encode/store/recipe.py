@@ -1,19 +1,23 @@
-"""What a trained model needs in order to run without its store."""
+"""The `Recipe`: the pre- and post-processing that let a trained model run without its store."""
 
 from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import numpy as np
 
 from yolo_encode.core.anchors import Anchors
 from yolo_encode.core.annotations import BoxColumns
+from yolo_encode.core.merging import merge_tiles
+from yolo_encode.core.tiles import cut_tile, tile_windows
 from yolo_encode.core.views import Size, View
 from yolo_encode.encoders.base import GridEncoder
 from yolo_encode.encoders.decoding import shapes
@@ -25,56 +29,70 @@ from yolo_encode.encoders.postprocess import (
     NMS_IOU,
     Detections,
     Logits,
+    Thresholds,
     decode_logits,
+    decode_output,
     max_detections,
 )
+from yolo_encode.images.decoding import ImageSource, Pixels, decode
+from yolo_encode.images.headers import read_header
+from yolo_encode.images.resizing import PADDING, placed, window_of
 from yolo_encode.store.options import Settings
 from yolo_encode.support.arrays import Array, to_numpy, to_torch
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.options import declared, resolve
 from yolo_encode.support.parallel import in_threads
+from yolo_encode.support.text import count
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from yolo_encode.images.decoding import ImageSource
-
-VERSION = 1
+VERSION = 2
+_NEW_IN_VERSION_2 = {"most": MAX_DETECTIONS, "tile": None, "tile_overlap": None}
 
 
 class _Saved(msgspec.Struct, forbid_unknown_fields=True):
-    """A recipe's JSON. The options' own checks then apply to its values."""
+    """A recipe's JSON. The options' checks then apply to its values."""
 
     recipe: int
     classes: list[str]
     resize: str
     exif: str
     settings: EncodeOptions
+    most: Annotated[int, msgspec.Meta(ge=0)]
+    tile: int | None
+    tile_overlap: float | None
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How pictures become a model's input, and its output boxes. A store's is `cache.recipe`."""
+    """How images become a model's input, and its output boxes. A store's is `cache.recipe`."""
 
     classes: list[str]
     resize: str
     exif: str
     settings: EncodeOptions
-    most: int = MAX_DETECTIONS
+    most: int = MAX_DETECTIONS  # the default limit on the boxes of an image or a tile
+    tile: int | None = None
+    tile_overlap: float | None = None
 
     @classmethod
     def of(
         cls, classes: Sequence[str], settings: Settings, boxes: BoxColumns | None = None
     ) -> Recipe:
-        """From a store's classes and its settings, with the anchors as they were used."""
-        encoding = resolve(EncodeOptions, {}, like=settings)
-        return cls(
-            list(classes),
-            settings.resize,
-            settings.exif,
-            encoding,
+        """Make a store's recipe, from its settings with the anchors as they were used."""
+        encoding, most = (
+            resolve(EncodeOptions, {}, like=settings),
             max_detections(boxes) if boxes else MAX_DETECTIONS,
         )
+        tiling = settings.tile, settings.tile_overlap
+        return cls(list(classes), settings.resize, settings.exif, encoding, most, *tiling)
+
+    def __repr__(self) -> str:
+        sizes = " ".join(View(*size).name for size in self.sizes)
+        tiles = f", tiles of {self.tile} px" if self.tile else ""
+        classes = count(len(self.classes), "class")
+        return f"<Recipe: {classes}, {self.settings.encoder} encoder, {sizes} {self.resize}{tiles}>"
 
     @property
     def sizes(self) -> list[Size]:
@@ -92,74 +110,117 @@ class Recipe:
         return Encoder(len(self.classes), self.settings)
 
     def to_json(self) -> str:
-        saved = _Saved(VERSION, self.classes, self.resize, self.exif, self.settings)
+        """Return the text to save with a model's weights."""
+        saved = _Saved(VERSION, *(getattr(self, name) for name in _Saved.__struct_fields__[1:]))
         return json.dumps(msgspec.to_builtins(saved, str_keys=True))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Recipe:
-        """The recipe that `to_json` wrote as `text`."""
+        """Read the text that `to_json` wrote."""
         try:
             fields = json.loads(text)
-            if isinstance(fields, dict) and fields.get("recipe", VERSION) != VERSION:
+            version = fields.get("recipe", VERSION) if isinstance(fields, dict) else VERSION
+            if version not in (1, VERSION):
                 raise UsageError("It is of another version. Upgrade yolo-encode")
-            return cls._checked(msgspec.convert(fields, _Saved, str_keys=True))
-        except (ValueError, TypeError, RecursionError, msgspec.ValidationError) as error:
+            fields = _NEW_IN_VERSION_2 | fields if version == 1 else fields
+            return _check_saved(msgspec.convert(fields, _Saved, str_keys=True))
+        except (ValueError, TypeError, RecursionError) as error:
             cause = str(error).rstrip(".")
             raise UsageError(f"This is not the text of `Recipe.to_json()`: {cause}.") from None
 
-    @classmethod
-    def _checked(cls, saved: _Saved) -> Recipe:
-        options, written = declared(Settings), vars(saved.settings)
-        given = {options[name].keyword: value for name, value in written.items()}
-        encoding = resolve(EncodeOptions, given | {"size": list(saved.settings.sizes or ())})
-        # A default in the place of a missing setting would silently give other boxes.
-        if missing := [
-            name for name, value in vars(encoding).items() if value and not written[name]
-        ]:
-            raise UsageError(f"it lacks the setting {missing[0]}")
-        if not saved.classes or not encoding.sizes or encoding.anchors == "auto":
-            raise UsageError("it needs classes, sizes and fitted anchors")
-        check_sizes(encoding)
-        resize, exif = options["resize"].value(saved.resize), options["exif"].value(saved.exif)
-        return cls(saved.classes, resize, exif, encoding)
+    def predict(
+        self,
+        model: Callable[[Tensor], Any],
+        images: Iterable[ImageSource] | ImageSource,
+        size: int | str | Size | None = None,
+        *,
+        batch_size: int = 16,
+        device: Any = None,
+        min_score: float = MIN_SCORE,
+        nms_iou: float = NMS_IOU,
+        most: int | None = None,
+    ) -> list[Detections]:
+        """Run a model on images, and return each one's boxes in its own pixels.
+
+        A tiled recipe cuts each image as in training, and merges what the tiles show.
+
+        Args:
+            model: Takes uint8 RGB `[B, 3, H, W]`, and returns logits as `decode` takes them, or
+                for each image a dict of `boxes` in input pixels, `labels` and `scores`.
+            images: Paths, PIL images or RGB arrays `[h, w, 3]`; or a single one.
+            size: The input's size, as `416` or `(640, 384)`. By default the first of `sizes`.
+            batch_size: How many images or tiles the model gets at once.
+            device: Where it gets them. By default where a module's weights are, or the CPU.
+            min_score: The lowest score that a box may have.
+            nms_iou: As in `decode`. Dicts get no NMS.
+            most: The limit on the boxes of an image, or of a tile. By default the recipe's.
+        """
+        if batch_size < 1:
+            raise UsageError(f"batch_size is at least 1, not {batch_size}.")
+        thresholds = Thresholds(min_score, nms_iou, self.most if most is None else most)
+        grid, sources = self.encoder.grid(size), _iterate(images)
+        view, found = View(grid.width, grid.height), []
+        tilings: list[tuple[Array, Size]] = []
+        if self.tile:
+            sources = self._cut_tiles(sources, self.tile, tilings)
+
+        with _inference(model) as model_device:
+            while batch := list(islice(sources, batch_size)):
+                inputs, sizes = self._resize(batch, view)
+                output = model(to_torch(inputs).to(model_device if device is None else device))
+                boxes = decode_output(grid, output, len(batch), thresholds)
+                found += boxes.to_source(sizes, [view] * len(batch), self.resize)
+        if not self.tile:
+            return found
+        tiles = ([*map(to_numpy, tile)] for tile in found)
+        merged = (merge_tiles([*islice(tiles, len(each))], each, size) for each, size in tilings)
+        return [Detections(*map(to_torch, columns)) for columns in merged]
+
+    def _cut_tiles(
+        self, sources: Iterable[ImageSource], tile: int, tilings: list[tuple[Array, Size]]
+    ) -> Iterator[Pixels]:
+        """Yield the tiles of one image after another, and note each one's windows and size."""
+        for source in sources:
+            image = decode(source, self.exif).pixels
+            size = image.shape[1], image.shape[0]
+            windows = tile_windows(size, tile, self.tile_overlap or 0)
+            tilings.append((windows, size))
+            yield from (cut_tile(image, window, PADDING) for window in windows)
 
     def prepare(
         self, pictures: Iterable[ImageSource] | ImageSource, size: int | str | Size | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Pictures as the model saw its own: uint8 RGB `[B, 3, H, W]`, and `[B, 2]` for `decode`.
-
-        The second has each picture's own width and height in pixels.
+        """Resize images as in training, to uint8 RGB `[B, 3, H, W]`, and give their `[B, 2]` sizes.
 
         Args:
             pictures: Paths, PIL images or RGB arrays `[h, w, 3]`; or a single one.
             size: The input's size, as `416` or `(640, 384)`. By default the first of `sizes`.
         """
-        # Only those who want pictures pay for importing OpenCV.
-        from yolo_encode.images.decoding import decode
-        from yolo_encode.images.headers import read_header
-        from yolo_encode.images.resizing import placed, window_of
+        if self.tile:
+            raise UsageError("This recipe cuts tiles. Use recipe.predict(model, images).")
+        grid = self.encoder.grid(size)
+        inputs, sizes = self._resize(list(_iterate(pictures)), View(grid.width, grid.height))
+        return to_torch(inputs), to_torch(sizes)
 
-        grid, sources = self.encoder.grid(size), _several(pictures)
-        view = View(grid.width, grid.height)
-        images = np.empty((len(sources), 3, view.height, view.width), np.uint8)
+    def _resize(self, sources: list[ImageSource], view: View) -> tuple[Array, Array]:
+        inputs = np.empty((len(sources), 3, view.height, view.width), np.uint8)
         sizes = np.empty((len(sources), 2), np.int64)
 
-        def place(index: int) -> None:
+        def load(index: int) -> None:
             # A large JPEG is decoded at a reduced scale, which must be the one that training had.
             source = sources[index]
-            path = (
-                source if isinstance(source, str | os.PathLike) else getattr(source, "filename", "")
-            )
+            is_path = isinstance(source, str | os.PathLike)
+            path: Any = source if is_path else getattr(source, "filename", "")
             header = read_header(os.fspath(path) or None)
-            at_least = header and window_of(header.size(self.exif), view, self.resize)[2:]
-            picture = decode(source, self.exif, at_least)
-            sizes[index] = own = picture.header.size(self.exif)
-            images[index] = placed(picture.pixels, own, view, self.resize).transpose(2, 0, 1)
+            min_size = header and window_of(header.size(self.exif), view, self.resize)[2:]
+            image = decode(source, self.exif, min_size)
+            sizes[index] = size = image.header.size(self.exif)
+            inputs[index] = placed(image.pixels, size, view, self.resize).transpose(2, 0, 1)
 
         # A PIL image may be given twice, and two threads cannot both load it.
         threads = 1 if len({*map(id, sources)}) < len(sources) else None
-        list(in_threads(place, range(len(sources)), threads))
-        return to_torch(images), to_torch(sizes)
+        list(in_threads(load, range(len(sources)), threads))
+        return inputs, sizes
 
     def decode(
         self,
@@ -169,38 +230,72 @@ class Recipe:
         *,
         min_score: float = MIN_SCORE,
         nms_iou: float = NMS_IOU,
-        most: int = MAX_DETECTIONS,
+        most: int | None = None,
     ) -> list[Detections]:
-        """A model's output as each picture's best boxes, in that picture's own pixels.
+        """Decode a model's output into each image's best boxes, in that image's pixels.
 
         Args:
             predictions: Logits as the loss takes them: `{stride: logits}`, or `(conf, cls, box)`.
-            sizes: `[B, 2]`: each picture's width and height in pixels, as `prepare` gave them.
+            sizes: `[B, 2]`: each image's width and height in pixels, as `prepare` gave them.
             size: The input's size. By default that one of `sizes` which fits the predictions.
-            min_score: The least objectness times class probability that a box may have.
+            min_score: The lowest objectness times class probability that a box may have.
             nms_iou: A box is dropped if it has more IoU with a better one of its class.
-            most: The most boxes a picture.
+            most: The limit on an image's boxes. By default the recipe's.
         """
         sizes = to_numpy(sizes)
         if not len(sizes):
             return []
         if sizes.shape[1:] != (2,) or not (sizes >= 1).all():
-            raise UsageError("sizes is [B, 2]: the width and height of each picture, in pixels.")
-        grid = self._grid_of(predictions, len(sizes)) if size is None else self.encoder.grid(size)
-        found = decode_logits(grid, predictions, len(sizes), min_score, nms_iou, most)
-        return found.to_source(sizes, [View(grid.width, grid.height)] * len(sizes), self.resize)
+            raise UsageError("sizes is [B, 2]: the width and height of each image, in pixels.")
+        grid = self._find_grid(predictions, len(sizes)) if size is None else self.encoder.grid(size)
+        thresholds = Thresholds(min_score, nms_iou, self.most if most is None else most)
+        boxes = decode_logits(grid, predictions, len(sizes), thresholds)
+        return boxes.to_source(sizes, [View(grid.width, grid.height)] * len(sizes), self.resize)
 
-    def _grid_of(self, predictions: Logits, images: int) -> GridEncoder:
-        """The grid that fits, or else the first, whose message then shows the shapes."""
+    def _find_grid(self, predictions: Logits, batch_size: int) -> GridEncoder:
+        """Pick the grid that fits, or else the first, whose message then shows the shapes."""
         grids = [self.encoder.grid(size) for size in self.sizes]
         given = {stride: tuple(x.shape) for stride, x in grids[0].logits(predictions).items()}
-        fitting = [grid for grid in grids if shapes(grid, 5 + grid.classes, images) == given]
+        fitting = [grid for grid in grids if shapes(grid, 5 + grid.classes, batch_size) == given]
         if len(fitting) > 1:
             names = " and ".join(f"{grid.width}x{grid.height}" for grid in fitting)
             raise UsageError(f"These predictions fit the sizes {names}. Say which with size=.")
         return (fitting or grids)[0]
 
 
-def _several(pictures: Any) -> list[Any]:
-    one = isinstance(pictures, str | bytes) or getattr(pictures, "ndim", 4) < 4
-    return [pictures] if one or not isinstance(pictures, Iterable) else list(pictures)
+def _check_saved(saved: _Saved) -> Recipe:
+    """Put saved values through their options' checks."""
+    options = declared(Settings)
+    written = {name: getattr(saved.settings, name) for name in declared(EncodeOptions)}
+    given = {options[name].keyword: value for name, value in written.items()}
+    encoding = resolve(EncodeOptions, given | {"size": list(saved.settings.sizes or ())})
+    # A default in the place of a missing setting would silently give other boxes.
+    if missing := [name for name in written if getattr(encoding, name) and not written[name]]:
+        raise UsageError(f"it lacks the setting {missing[0]}")
+    if not saved.classes or not encoding.sizes or encoding.anchors == "auto":
+        raise UsageError("it needs classes, sizes and fitted anchors")
+    check_sizes(encoding)
+    names = ["resize", "exif", *(["tile", "tile_overlap"] if saved.tile else [])]
+    checked = {name: options[name].value(getattr(saved, name)) for name in names}
+    return Recipe(saved.classes, settings=encoding, most=saved.most, **checked)
+
+
+def _iterate(images: Any) -> Iterator[Any]:
+    is_single = isinstance(images, str | bytes) or getattr(images, "ndim", 4) < 4
+    return iter([images] if is_single or not isinstance(images, Iterable) else images)
+
+
+@contextmanager
+def _inference(model: object) -> Iterator[Any]:
+    """Turn gradients off and a module to eval mode for a while, and yield its device."""
+    import torch
+
+    module = model if isinstance(model, torch.nn.Module) else torch.nn.Module()
+    modes = {part: part.training for part in module.modules()}
+    module.eval()
+    try:
+        with torch.no_grad():
+            yield next((weight.device for weight in module.parameters()), "cpu")
+    finally:
+        for part, training in modes.items():
+            part.training = training

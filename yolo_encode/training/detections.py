@@ -13,7 +13,9 @@ from yolo_encode.encoders.postprocess import (
     BatchDetections,
     Detections,
     Logits,
+    Thresholds,
     decode_logits,
+    max_detections,
 )
 from yolo_encode.encoders.rows import Rows
 from yolo_encode.store.cache import Cache, Indices, Views
@@ -76,8 +78,8 @@ def decode_predictions(
     if not views:
         return []
     grid = cache.encoder.grid(views[0].size)
-    most = cache.recipe.most if most is None else most
-    found = decode_logits(grid, predictions, len(views), min_score, nms_iou, most)
+    most = max_detections(cache.boxes) if most is None else most
+    found = decode_logits(grid, predictions, len(views), Thresholds(min_score, nms_iou, most))
     return found.to_source(sizes, views, cache.settings.resize)
 
 
