@@ -44,4 +44,4 @@ def test_the_example_learns_and_its_companion_predicts(out, tmp_path, monkeypatc
             is_red = (np.array(image) == (255, 0, 0)).all(axis=2)
         for _, (x1, _, x2, y2) in found:  # a caption may hide a part of the box's lower side
             assert is_red[max(y2 - 3, 0) : y2 + 2, x1 : x2 + 1].any(axis=0).mean() > 0.5
-    assert true_positives >= 0.25 * cache.boxes.offsets[6]
+    assert true_positives >= 0.5 * cache.boxes.offsets[6]

@@ -8,7 +8,7 @@ import torch
 
 import yolo_encode as ye
 from tests.encoders.test_decoding import perfect_logits
-from tests.helpers import SAMPLE, build
+from tests.helpers import SAMPLE, annotation, build, coco_file, image
 from yolo_encode.core.merging import merge_tiles
 from yolo_encode.core.tiles import tile_windows
 
@@ -101,35 +101,35 @@ def test_boxes_that_agree_by_only_half_stay_apart():
 def red_box_model(images):
     """Find the one red box of each input, and a weaker false one in the lower right corner."""
     results = []
-    for image in images:
-        y, x = torch.nonzero(image[0] > 200, as_tuple=True)
-        side = image.shape[1]
+    for each in images:
+        y, x = torch.nonzero(each[0] > 200, as_tuple=True)
+        side = each.shape[1]
         boxes = [[x.min(), y.min(), x.max() + 1, y.max() + 1], [side - 4, side - 4, side, side]]
         results.append(ye.Detections(torch.tensor(boxes[::-1]), torch.ones(2), [0.2, 0.7]))
     return results
 
 
 def test_a_small_image_is_padded_and_tiles_are_resized():
-    image = np.zeros((100, 200, 3), np.uint8)
-    image[20:60, 40:120, 0] = 255
+    photo = np.zeros((100, 200, 3), np.uint8)
+    photo[20:60, 40:120, 0] = 255
     recipe = tiled_recipe(size=TILE // 2)
-    (found,) = recipe.predict(red_box_model, image)
+    (found,) = recipe.predict(red_box_model, photo)
     assert found.boxes.tolist() == [[40, 20, 120, 60]]  # the false box lay in the padding
     assert [column.dtype for column in found] == [torch.float64, torch.int64, torch.float32]
-    assert recipe.predict(red_box_model, image, min_score=0.8)[0].boxes.shape == (0, 4)
+    assert recipe.predict(red_box_model, photo, min_score=0.8)[0].boxes.shape == (0, 4)
     assert recipe.predict(red_box_model, []) == []
     with pytest.raises(ye.UsageError, match=r"recipe\.predict"):
-        recipe.prepare(image)
+        recipe.prepare(photo)
 
 
 def test_dicts_are_ranked_filtered_and_taken_to_source_pixels():
-    image = np.zeros((128, 512, 3), np.uint8)
-    image[20:60, 40:120, 0] = 255
+    photo = np.zeros((128, 512, 3), np.uint8)
+    photo[20:60, 40:120, 0] = 255
     recipe = replace(tiled_recipe(), tile=None, resize="letterbox")
-    (found,) = recipe.predict(red_box_model, image)
+    (found,) = recipe.predict(red_box_model, photo)
     assert found.scores.tolist() == pytest.approx([0.7, 0.2])
     for options in ({"most": 1}, {"min_score": 0.5}):
-        (found,) = recipe.predict(red_box_model, image, **options)
+        (found,) = recipe.predict(red_box_model, photo, **options)
         assert found.boxes.tolist() == [[40, 20, 120, 60]]
 
 
@@ -181,3 +181,46 @@ def test_a_module_runs_on_its_device_in_eval_mode_and_is_left_as_it_was():
 def test_bad_outputs_and_options_are_refused(output, options, message):
     with pytest.raises(ye.UsageError, match=message):
         tiled_recipe().predict(lambda _: output, np.zeros((9, 9, 3), np.uint8), **options)
+
+
+def test_the_default_limit_follows_a_crowded_store(tmp_path, out):
+    boxes = [annotation(bbox=[16 * x + 2, 16 * y, 10, 13]) for x in range(20) for y in range(15)]
+    source = coco_file(tmp_path / "a.json", boxes, [image(width=320, height=320)])
+    build(source, out, size=320, dense=False)
+    cache = ye.open(out)
+    recipe, logits = (
+        ye.Recipe.from_json(cache.recipe.to_json()),
+        perfect_logits(cache, cache.dense([0])),
+    )
+    assert recipe.most == 450
+    for (found,) in (
+        ye.decode_predictions(cache, [0], None, logits),
+        recipe.decode(logits, [(320, 320)]),
+        recipe.predict(lambda _: logits, np.zeros((320, 320, 3), np.uint8)),
+    ):
+        assert ye.evaluate(cache, {0: found}) == (1, 1)
+    assert len(recipe.decode(logits, [(320, 320)], most=100)[0].boxes) == 100
+
+
+def test_a_tiled_store_and_its_recipe_cut_alike_and_score_on_whole_images(tmp_path, out):
+    """Some of the images are lower than a tile, and so are padded."""
+    source, whole = SAMPLE / "coco/val.json", tmp_path / "whole.zarr"
+    build(source, out, tile=224, tile_overlap=0.5, size=192, dense=False)
+    build(source, whole, like=out, tile=0, dense=False)
+    cache, dataset, done = ye.open(out), ye.Dataset(out), []
+    recipe = ye.Recipe.from_json(cache.recipe.to_json())
+    assert repr(recipe) == "<Recipe: 3 classes, anchor encoder, 192x192 stretch, tiles of 224 px>"
+
+    def model(tiles):
+        indices = range(len(done), len(done) + len(tiles))
+        assert tiles.equal(torch.stack([dataset[index].image for index in indices]))
+        done.extend(indices)
+        return perfect_logits(cache, cache.dense(indices))
+
+    truth = ye.open(whole)
+    found = recipe.predict(model, [SAMPLE / "images" / name for name in truth.file_names])
+    assert len(done) == len(cache) > 2 * len(truth)
+    assert sum(len(each.boxes) for each in found) == 36
+    assert ye.evaluate(truth, dict(enumerate(found))) == pytest.approx((1, 1))
+    with pytest.raises(ye.UsageError, match="--tile 0"):
+        ye.evaluate(cache, dict(enumerate(found)))

@@ -1,3 +1,5 @@
+"""The losses of both encoders, from rows and from dense targets."""
+
 import math
 
 import pytest

@@ -77,14 +77,9 @@ class Recipe:
     tile_overlap: float | None = None
 
     @classmethod
-    def of(
-        cls, classes: Sequence[str], settings: Settings, boxes: BoxColumns | None = None
-    ) -> Recipe:
+    def of(cls, classes: Sequence[str], settings: Settings, boxes: BoxColumns) -> Recipe:
         """Make a store's recipe, from its settings with the anchors as they were used."""
-        encoding, most = (
-            resolve(EncodeOptions, {}, like=settings),
-            max_detections(boxes) if boxes else MAX_DETECTIONS,
-        )
+        encoding, most = resolve(EncodeOptions, {}, like=settings), max_detections(boxes)
         tiling = settings.tile, settings.tile_overlap
         return cls(list(classes), settings.resize, settings.exif, encoding, most, *tiling)
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from yolo_encode.core.geometry import corners
-from yolo_encode.core.views import View
 from yolo_encode.encoders.decoding import distinct, row_boxes, rows_of
 from yolo_encode.encoders.postprocess import (
     MIN_SCORE,
@@ -15,11 +14,10 @@ from yolo_encode.encoders.postprocess import (
     Logits,
     Thresholds,
     decode_logits,
-    max_detections,
 )
 from yolo_encode.encoders.rows import Rows
 from yolo_encode.store.cache import Cache, Indices, Views
-from yolo_encode.support.arrays import Array, to_numpy
+from yolo_encode.support.arrays import Array
 from yolo_encode.support.errors import UsageError
 from yolo_encode.training.batch import refuse_moved
 
@@ -38,7 +36,8 @@ def decode_targets(
         view: One name, or one for each index as in `batch.views`. By default the first.
         targets: Their rows, or dense tensors in the encoder's layout. By default the store's.
     """
-    sizes, views = _sources(cache, indices, view)
+    refuse_moved(indices, view)
+    images, views = cache.resolve(indices, view)
     if not views:
         return []
     grid = cache.encoder.grid(views[0].size)
@@ -50,7 +49,7 @@ def decode_targets(
     boxes = distinct(row_boxes(rows)[0], grid)
     columns = corners(boxes), boxes.label, np.ones(len(boxes.label), np.float32)
     found = BatchDetections.split(boxes.image, columns, len(views))
-    return found.to_source(sizes, views, cache.settings.resize)
+    return found.to_source(cache.read_boxes(images).sizes, views, cache.settings.resize)
 
 
 def decode_predictions(
@@ -74,21 +73,11 @@ def decode_predictions(
         nms_iou: A box is dropped if it has more IoU with a better one of its class.
         most: The limit on an image's boxes. By default that of `cache.recipe`.
     """
-    sizes, views = _sources(cache, indices, view)
+    refuse_moved(indices, view)
+    images, views = cache.resolve(indices, view)
     if not views:
         return []
     grid = cache.encoder.grid(views[0].size)
-    most = max_detections(cache.boxes) if most is None else most
+    most = cache.recipe.most if most is None else most
     found = decode_logits(grid, predictions, len(views), Thresholds(min_score, nms_iou, most))
-    return found.to_source(sizes, views, cache.settings.resize)
-
-
-def _sources(cache: Cache, indices: Indices, view: Views) -> tuple[Array, list[View]]:
-    """Each image's source size, and its view."""
-    refuse_moved(indices, view)
-    sizes = cache.boxes.sizes[to_numpy(indices).tolist()]
-    names = [view] * len(sizes) if view is None or isinstance(view, str) else view
-    views = [cache.view(name) for name in names]
-    if len(views) != len(sizes) or len({own.size for own in views}) > 1:
-        raise UsageError("Give one view, or one for each index and all of one size.")
-    return sizes, views
+    return found.to_source(cache.read_boxes(images).sizes, views, cache.settings.resize)

@@ -64,6 +64,11 @@ def evaluate(
 
     by_image = _gather(_read_detections(detections, len(cache)), len(cache), gather)
     image, xyxy, label, score = _concat(by_image, classes)
+    if cache.settings.tile and (xyxy[:, :2] > cache.settings.tile).any():
+        raise UsageError(
+            f"{cache.name} holds tiles, and some detections lie outside theirs. To score whole "
+            "images, build the store with --like and --tile 0."
+        )
     order = np.lexsort((image, -score, label))
     group, true_group = (image * classes + label)[order], truth.image * classes + truth.labels
     matches = match_detections(xyxy[order].T, group, truth.xyxy.T, true_group, kinds)
