@@ -41,7 +41,7 @@ def test_boxes_are_cleaned_as_a_files_are(out):
 def test_the_key_is_of_the_content(out):
     build(made(), out)
     same = made(
-        boxes=[np.array(own, np.float32) for own in GIVEN["boxes"]],
+        boxes=[np.array(boxes, np.float32) for boxes in GIVEN["boxes"]],
         labels=[["cat", "dog", "dog"], np.empty(0)],
         file_names=np.array(GIVEN["file_names"]),
     )
@@ -57,10 +57,10 @@ def test_the_key_is_of_the_content(out):
         assert build(made(**changes), out, check=True).status == "stale", changes
 
 
-def test_sizes_and_pictures_come_from_the_images_folder(tmp_path, out):
+def test_sizes_and_images_come_from_the_images_folder(tmp_path, out):
     for name, size in zip(GIVEN["file_names"], GIVEN["sizes"], strict=True):
-        write_image(tmp_path / "pictures" / name, size)
-    build(made(sizes=None), out, images=tmp_path / "pictures")
+        write_image(tmp_path / "photos" / name, size)
+    build(made(sizes=None), out, images=tmp_path / "photos")
     assert ye.open(out).boxes.sizes.tolist() == [[200, 100], [50, 60]]
     assert ye.Dataset(out)[1].image.shape == (3, 64, 64)
 

@@ -55,7 +55,7 @@ SAME = {
     "a half turn": varied(attributes={"rotation": "180"}),
     "another meaning of rotation": varied(attributes={"rotation": "left"}),
     "odd attributes": varied(attributes=[1, "rotation"]),
-    "a turned mask": varied(attributes={"rotation": 30}, segmentation=RLE),
+    "a rotated mask": varied(attributes={"rotation": 30}, segmentation=RLE),
     "bbox_mode 0": varied(bbox=[10, 20, 50, 60], bbox_mode=0),
     "bbox_mode 1": varied(bbox_mode=1),
     "bbox_mode by name": varied(bbox=[10, 20, 50, 60], bbox_mode="BoxMode.XYXY_ABS"),
@@ -114,7 +114,7 @@ def test_a_box_counts_once(tmp_path, options, expected):
         {"iscrowd": "true"},
         {"iscrowd": 1, "ignore": 1, "bbox": [1, 1, 9, 9]},
     ]
-    boxes = [*(annotation(**own) for own in flags), annotation(category_id=2, iscrowd=1)]
+    boxes = [*(annotation(**fields) for fields in flags), annotation(category_id=2, iscrowd=1)]
     source = coco_file(tmp_path / "a.json", boxes, categories={1: "cat", 2: "dog"})
     data = read_coco(source, classes="cat", **options)
     counts = data.counts
@@ -154,7 +154,7 @@ def test_several_files_are_matched_by_name(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("source", "entry", "picture"),
+    ("source", "entry", "image_path"),
     [
         ("a.json", {"file_name": "sub\\b.jpg"}, "sub/b.jpg"),
         ("a.json", {"file_name": "/no/such/folder/b.jpg"}, "images/b.jpg"),
@@ -164,8 +164,8 @@ def test_several_files_are_matched_by_name(tmp_path):
         ("lvis.json", {"file_name": None, "coco_url": "http://example.org/val/b.jpg"}, "val/b.jpg"),
     ],
 )
-def test_a_missing_size_is_read_from_the_image(tmp_path, source, entry, picture):
-    write_image(tmp_path / picture, (70, 90))
+def test_a_missing_size_is_read_from_the_image(tmp_path, source, entry, image_path):
+    write_image(tmp_path / image_path, (70, 90))
     source = coco_file(tmp_path / source, images=[image(width=None, height=0, **entry)])
     assert read_coco(source).sizes.tolist() == [[70, 90]]
 

@@ -1,4 +1,4 @@
-"""What a bbox holds: other forms, turned boxes and repeats."""
+"""What a bbox holds: other forms, rotated boxes and repeats."""
 
 import math
 
@@ -23,9 +23,9 @@ def scene(low, high, sides, count=40):
 
 def source(tmp_path, boxes, form, polygons=False, more=()):
     annotations = [annotation(id=n, bbox=FORMS[form](*box)) for n, box in enumerate(boxes)]
-    for own, (x1, y1, x2, y2) in zip(annotations, boxes, strict=True):
+    for entry, (x1, y1, x2, y2) in zip(annotations, boxes, strict=True):
         if polygons:
-            own["segmentation"] = [[x1, y1, x2, y1, x2, y2]]
+            entry["segmentation"] = [[x1, y1, x2, y1, x2, y2]]
     return coco_file(tmp_path / "a.json", [*annotations, *more], [image(width=400, height=400)])
 
 
@@ -73,7 +73,7 @@ def test_findings_show_the_numbers_as_written(tmp_path):
 @pytest.mark.parametrize(
     "attributes", [{"rotation": 30}, {"rotation": "-150,0"}, [{"name": "rotation", "value": "330"}]]
 )
-def test_a_turned_box_gives_the_box_around_it(tmp_path, attributes):
+def test_a_rotated_box_gives_the_box_around_it(tmp_path, attributes):
     file = coco_file(
         tmp_path / "a.json", [annotation(bbox=[30, 35, 40, 10], attributes=attributes)]
     )
@@ -83,7 +83,7 @@ def test_a_turned_box_gives_the_box_around_it(tmp_path, attributes):
 
 def test_only_exact_repeats_are_dropped_and_named(tmp_path):
     others = [{"image_id": 2}, {"category_id": 2}, {"iscrowd": 1}, {"bbox": [10, 20, 40, 40.001]}]
-    boxes = [annotation(id=5), *(annotation(**own) for own in others), annotation(id=6)]
+    boxes = [annotation(id=5), *(annotation(**fields) for fields in others), annotation(id=6)]
     images = [image(), image(id=2, file_name="b.jpg")]
     file = coco_file(tmp_path / "a.json", boxes, images, {1: "cat", 2: "dog"})
     counts = read_coco(file).counts

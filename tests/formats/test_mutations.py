@@ -40,7 +40,8 @@ ORIGINALS = {
     "voc": (SAMPLE / "voc/Annotations/scene01.xml").read_bytes(),
     "coco": json.dumps(
         coco(
-            [annotation(iscrowd=0)] * 4 + [annotation(bbox=[], segmentation=own) for own in MASKS],
+            [annotation(iscrowd=0)] * 4
+            + [annotation(bbox=[], segmentation=mask) for mask in MASKS],
             [image(), image(id=2, file_name="", coco_url="a/b")],
             {1: "cat", 2: "dog"},
         )

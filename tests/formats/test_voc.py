@@ -17,7 +17,7 @@ from tests.helpers import (
 )
 from yolo_encode import InputError, read_voc
 from yolo_encode.formats.parsed import BadFile
-from yolo_encode.formats.voc.document import Reader, texts_of, xml_parser
+from yolo_encode.formats.voc.document import XmlReader
 
 BOX = [10, 20, 50, 60]
 PLAIN = voc_xml(voc_object("chât"))
@@ -171,7 +171,7 @@ def test_a_file_without_objects_is_background(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("xml", "file_name", "picture"),
+    ("xml", "file_name", "image_path"),
     [
         ("a.xml", "", "a.jpg"),
         ("a.xml", "stale.jpg", "a.PNG"),
@@ -182,12 +182,12 @@ def test_a_file_without_objects_is_background(tmp_path):
     ],
 )
 @pytest.mark.parametrize("size", [None, (0, 0), ("", 80)])
-def test_a_missing_size_is_read_from_the_image(tmp_path, xml, file_name, picture, size):
+def test_a_missing_size_is_read_from_the_image(tmp_path, xml, file_name, image_path, size):
     write(
         tmp_path / xml, voc_xml(voc_object(), size=size, more=f"<filename>{file_name}</filename>")
     )
     write_image(tmp_path / "stale.jpg", (5, 5))
-    write_image(tmp_path / picture, (70, 90), orientation=6)
+    write_image(tmp_path / image_path, (70, 90), orientation=6)
     assert read_voc(tmp_path).sizes.tolist() == [[90, 70]]
 
 
@@ -247,24 +247,24 @@ def test_entities_cannot_fill_the_memory(tmp_path):
         read_voc(tmp_path)
 
 
-def turned(degrees, box=(61, 36, 140, 45)):
+def rotated(degrees, box=(61, 36, 140, 45)):
     attributes = {"occluded": "False", "rotation": degrees}
-    own = [
+    tags = [
         f"<attribute><name>{k}</name><value>{v}</value></attribute>" for k, v in attributes.items()
     ]
-    return voc_object(box=box, more=f"<attributes>{''.join(own)}</attributes>")
+    return voc_object(box=box, more=f"<attributes>{''.join(tags)}</attributes>")
 
 
 @pytest.mark.parametrize(
     ("marked", "pixels", "box"),
     [
-        (turned("0.0"), "voc", [60, 35, 140, 45]),
-        (turned("left"), "voc", [60, 35, 140, 45]),
-        (turned("90.0"), "voc", [95, 0, 105, 80]),
-        (turned(-270), "exact", [96, 1, 105, 80]),
-        (turned(90), "darknet", [95, 0, 104, 79]),
-        (turned(45, (91, 31, 110, 50)), "voc", [85.858, 25.858, 114.142, 54.142]),
-        (turned(90, (80.5, 30, 120.5, 50)), "voc", [90.5, 20, 110.5, 60]),
+        (rotated("0.0"), "voc", [60, 35, 140, 45]),
+        (rotated("left"), "voc", [60, 35, 140, 45]),
+        (rotated("90.0"), "voc", [95, 0, 105, 80]),
+        (rotated(-270), "exact", [96, 1, 105, 80]),
+        (rotated(90), "darknet", [95, 0, 104, 79]),
+        (rotated(45, (91, 31, 110, 50)), "voc", [85.858, 25.858, 114.142, 54.142]),
+        (rotated(90, (80.5, 30, 120.5, 50)), "voc", [90.5, 20, 110.5, 60]),
     ],
 )
 def test_cvat_rotation(tmp_path, marked, pixels, box):
@@ -290,13 +290,11 @@ def test_files_of_one_markup_read_as_each_does_alone(content):
     content = content if isinstance(content, bytes) else content.encode()
     texts = [b"60", b"6 0 ", b"a&amp;b", b"6]]>", b"\xff", b"\x01", b" 7", b"6\r\n1", b"8", b"a>b"]
     contents = [content.replace(b"60", text) for text in texts for _ in range(4)]
-    contents += [own.replace("chât".encode(), b"x") for own in contents] + ["unreadable"] * 4
+    contents += [file.replace("chât".encode(), b"x") for file in contents] + ["unreadable"] * 4
 
-    def alone(own):
-        try:
-            return list(texts_of(own, xml_parser()))
-        except BadFile as error:
-            return str(error)
+    def read(reader, file):
+        texts = reader.read(file)
+        return str(texts) if isinstance(texts, BadFile) else list(texts)
 
-    together = [str(x) if isinstance(x, BadFile) else list(x) for x in map(Reader().read, contents)]
-    assert together == [*map(alone, contents)]
+    shared = XmlReader()
+    assert [read(shared, x) for x in contents] == [read(XmlReader(), x) for x in contents]

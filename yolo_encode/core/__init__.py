@@ -1,1 +1,1 @@
-"""The things that every stage speaks of: boxes, views, anchors, grids and the summary."""
+"""The types that every stage shares: boxes, views, anchors, grids and the summary."""

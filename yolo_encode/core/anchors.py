@@ -22,11 +22,11 @@ PRESETS = {
 }
 DEFAULT_ANCHORS = "yolov3"
 _STRIDES_FOR_COUNT = {6: (16, 32), 9: (8, 16, 32), 12: (8, 16, 32, 64)}
-_BY_STRIDE = '"16: 23,27 37,58; 32: 81,82 135,169"'
+_EXAMPLE = '"16: 23,27 37,58; 32: 81,82 135,169"'
 
 
 def parse_anchors(option: AnchorsOption) -> Anchors:
-    """Anchors from a preset's name, a list, a list by stride, or a file that holds a list."""
+    """Read anchors from a preset's name, a list, a list by stride, or a file that holds a list."""
     if isinstance(option, Mapping):
         text = format_anchors(option)
     elif (preset := str(option).strip().lower()) in PRESETS:
@@ -39,18 +39,18 @@ def parse_anchors(option: AnchorsOption) -> Anchors:
     text = re.sub(r"#.*", "", text)
     before, *levels = re.split(r"(?<!\d)(\d{1,4})\s*:", text)
     if not levels:
-        return _deal_bare_list(_pairs(before))
+        return _assign_strides(_parse_pairs(before))
     strides = [int(stride) for stride in levels[::2]]
     if before.strip() or 0 in strides or len(set(strides)) < len(strides):
-        raise UsageError(f"--anchors {quote(text)}: name each stride once, as in {_BY_STRIDE}.")
-    anchors = dict(sorted(zip(strides, map(_pairs, levels[1::2]), strict=True)))
+        raise UsageError(f"--anchors {quote(text)}: name each stride once, as in {_EXAMPLE}.")
+    anchors = dict(sorted(zip(strides, map(_parse_pairs, levels[1::2]), strict=True)))
     if sum(map(len, anchors.values())) > limits.ANCHORS:
         raise UsageError(f"--anchors is over the limit of {limits.ANCHORS} anchors.")
     return anchors
 
 
 def format_anchors(anchors: Mapping[int, Sequence[Anchor]]) -> str:
-    """The text that `parse_anchors` reads back as exactly these anchors."""
+    """Write the text that `parse_anchors` reads back as exactly these anchors."""
 
     def number(value: float) -> str:
         return repr(float(value)).removesuffix(".0")
@@ -67,16 +67,16 @@ def deal(pairs: Iterable[Anchor], counts: Mapping[int, int]) -> Anchors:
     return {stride: [next(ordered) for _ in range(n)] for stride, n in sorted(counts.items())}
 
 
-def _deal_bare_list(pairs: list[Anchor]) -> Anchors:
+def _assign_strides(pairs: list[Anchor]) -> Anchors:
     if len(pairs) not in _STRIDES_FOR_COUNT:
         raise UsageError(
             f"--anchors: a bare list takes 6, 9 or 12 anchors, not {len(pairs)}. "
-            f"For another number, name the strides, as in {_BY_STRIDE}."
+            f"For another number, name the strides, as in {_EXAMPLE}."
         )
     return deal(pairs, dict.fromkeys(_STRIDES_FOR_COUNT[len(pairs)], 3))
 
 
-def _pairs(text: str) -> list[Anchor]:
+def _parse_pairs(text: str) -> list[Anchor]:
     try:
         numbers = [float(word) for word in re.findall(r"[^\s,;x()\[\]]+", text)]
     except ValueError:

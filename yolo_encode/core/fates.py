@@ -1,4 +1,4 @@
-"""What became of each box in a view."""
+"""`Fate`: whether a box was encoded in a view, or why not."""
 
 from enum import IntEnum
 
@@ -9,7 +9,7 @@ from yolo_encode.support.arrays import Array
 
 
 class Fate(IntEnum):
-    """What became of a box in one view. The numbers are part of the store's format."""
+    """The numbers are part of the store's format."""
 
     ENCODED = 0
     TINY = 1

@@ -1,4 +1,4 @@
-"""Source pixels to input pixels and back, on any device.
+"""Box geometry on any device: source pixels to input pixels and back, and IoU.
 
 Every division is by an array: on CUDA, torch divides by a Python number by multiplying with its
 reciprocal, which would move a centre across a cell's edge.
@@ -13,7 +13,7 @@ import numpy as np
 from yolo_encode.core.views import Size, View
 from yolo_encode.support.arrays import Array, namespace, to_numpy, to_torch
 
-RATIO_LIMIT = 4
+_MAX_RATIO = 4
 
 
 class Boxes(NamedTuple):
@@ -28,7 +28,7 @@ class Boxes(NamedTuple):
 
     @property
     def big_enough(self) -> Array:
-        """False for a tiny box, which no encoder takes."""
+        """Mark the boxes of at least 1 px a side. No encoder takes the others."""
         return (self.w >= 1) & (self.h >= 1)
 
     def take(self, index: Array) -> Boxes:
@@ -38,27 +38,27 @@ class Boxes(NamedTuple):
 class InputBoxes(NamedTuple):
     """A batch's boxes as the network sees them, ordered by image."""
 
-    image: Array  # int64 [n]: the place in the batch
+    image: Array  # int64 [n]: the index in the batch
     label: Array  # int64 [n]
     xyxy: Array  # float32 [n, 4]: x1, y1, x2, y2 in input pixels
 
     @classmethod
     def of(cls, boxes: Boxes, size: Size) -> InputBoxes:
-        """From NumPy boxes inside an input of `size`, which only rounding can take them out of."""
+        """Convert NumPy boxes, clipping to `size` what rounding took outside the input."""
         xyxy = corners(boxes).clip(0, [*size, *size]).astype("float32")
         return cls(boxes.image, boxes.label.astype("int64"), xyxy)
 
     def centred(self) -> Boxes:
-        """The same NumPy boxes as the encoders take them."""
+        """Convert NumPy boxes to the centres and sizes that the encoders take."""
         x1, y1, x2, y2 = self.xyxy.T.astype("float64")
         return Boxes(self.image, self.label, (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1)
 
     def numpy(self) -> InputBoxes:
-        """The same boxes as NumPy arrays."""
+        """Return the boxes as NumPy arrays."""
         return InputBoxes(*map(to_numpy, self))
 
     def to(self, device: Any, non_blocking: bool = False) -> InputBoxes:
-        """The same boxes as torch tensors on `device`. `non_blocking` is as in `Tensor.to`."""
+        """Return the boxes as torch tensors on `device`. `non_blocking` is as in `Tensor.to`."""
         return InputBoxes(*(to_torch(x).to(device, non_blocking=non_blocking) for x in self))
 
 
@@ -72,7 +72,7 @@ class Window(NamedTuple):
 
 
 def window(sizes: Array, view: View, resize: str) -> Window:
-    """The window of each image, given `[N, 2]` source widths and heights."""
+    """Compute the window of each image, given `[N, 2]` source widths and heights."""
     xp = namespace(sizes)
     w0, h0 = (xp.astype(sizes[:, axis], xp.int64) for axis in (0, 1))
     width, height = xp.full_like(w0, view.width), xp.full_like(h0, view.height)
@@ -88,7 +88,7 @@ def window(sizes: Array, view: View, resize: str) -> Window:
 def to_input(
     xyxy: Array, label: Array, image: Array, sizes: Array, view: View, resize: str
 ) -> Boxes:
-    """Place float64 `[M, 4]` source boxes, each in the image `sizes[image]`."""
+    """Map float64 `[M, 4]` source corners, each in an image of `sizes[image]`, into the view."""
     xp = namespace(xyxy)
     columns = (*window(sizes, view, resize), sizes[:, 0], sizes[:, 1])
     left, top, nw, nh, w0, h0 = (xp.astype(column, xp.float64)[image] for column in columns)
@@ -102,7 +102,7 @@ def to_input(
 
 
 def corners(boxes: Boxes) -> Array:
-    """`[M, 4]` x1, y1, x2, y2 in input pixels."""
+    """Return `[M, 4]` x1, y1, x2, y2 in input pixels."""
     _, _, cx, cy, w, h = boxes
     return namespace(cx).stack([cx - w / 2, cy - h / 2, cx + w / 2, cy + h / 2], axis=1)
 
@@ -114,30 +114,30 @@ def to_source(xyxy: Array, size: Array, view: View, resize: str) -> Array:
     x1, y1, x2, y2 = (xyxy[:, corner] for corner in range(4))
     if view.flip:
         x1, x2 = view.width - x2, view.width - x1
-    share = xp.stack([(x1 - left) / nw, (y1 - top) / nh, (x2 - left) / nw, (y2 - top) / nh], axis=1)
-    return xp.clip(share, 0, 1) * xp.concat([size, size])
+    fractions = [(x1 - left) / nw, (y1 - top) / nh, (x2 - left) / nw, (y2 - top) / nh]
+    return xp.clip(xp.stack(fractions, axis=1), 0, 1) * xp.concat([size, size])
 
 
 def overlap(a: Array, b: Array) -> tuple[Array, Array, Array]:
-    """The area that boxes share, and that of each, for NumPy `[4, n]` x1, y1, x2, y2."""
+    """Return the areas of the intersection, of `a` and of `b`, for NumPy `[4, n]` corners."""
 
     def area(low: Array, high: Array) -> Array:
         width, height = np.maximum(high - low, 0)
         return width * height
 
-    shared = area(np.maximum(a[:2], b[:2]), np.minimum(a[2:], b[2:]))
-    return shared, area(a[:2], a[2:]), area(b[:2], b[2:])
+    intersection = area(np.maximum(a[:2], b[:2]), np.minimum(a[2:], b[2:]))
+    return intersection, area(a[:2], a[2:]), area(b[:2], b[2:])
 
 
 def shape_iou(w: Array, h: Array, other_w: Array, other_h: Array) -> Array:
-    """IoU of boxes that share a centre. The arguments broadcast."""
+    """Compute the IoU of boxes that share a centre. The arguments broadcast."""
     xp = namespace(w)
-    shared = xp.minimum(w, other_w) * xp.minimum(h, other_h)
-    return shared / (w * h + other_w * other_h - shared)
+    intersection = xp.minimum(w, other_w) * xp.minimum(h, other_h)
+    return intersection / (w * h + other_w * other_h - intersection)
 
 
 def shapes_alike(w: Array, h: Array, other_w: Array, other_h: Array) -> Array:
-    """YOLOv5's ratio test: no side is 4 or more times the other's. The arguments broadcast."""
+    """Apply YOLOv5's `anchor_t`: no side is 4 or more times the other's. Arguments broadcast."""
     xp = namespace(w)
-    widths_alike = xp.maximum(w / other_w, other_w / w) < RATIO_LIMIT
-    return widths_alike & (xp.maximum(h / other_h, other_h / h) < RATIO_LIMIT)
+    widths_alike = xp.maximum(w / other_w, other_w / w) < _MAX_RATIO
+    return widths_alike & (xp.maximum(h / other_h, other_h / h) < _MAX_RATIO)

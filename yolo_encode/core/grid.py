@@ -17,22 +17,18 @@ class Level(NamedTuple):
     rows: int
     cols: int
     depth: int  # slots in a cell
-    first: int
+    first: int  # the number of its first slot
     slots: int
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Every slot of an input size.
-
-    `shapes` has, for each stride, the width and height that each of a cell's slots measures its
-    box against.
-    """
+    """Every slot of an input size. A slot is one anchor of one cell."""
 
     width: int
     height: int
     strides: tuple[int, ...]
-    shapes: tuple[tuple[Anchor, ...], ...]
+    shapes: tuple[tuple[Anchor, ...], ...]  # for each stride, the anchors of a cell's slots
 
     def __post_init__(self) -> None:
         size = f"{self.width}x{self.height}"
@@ -52,7 +48,7 @@ class Grid:
 
     @property
     def depth(self) -> int:
-        """The slots at one place of the input, over all strides."""
+        """Count the slots that cover one point of the input, over all strides."""
         return sum(map(len, self.shapes))
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Input sizes, mirrored or not, and how they are written."""
+"""`View`: an input size, mirrored or not, and the text form that `--size` takes."""
 
 import re
 from collections.abc import Iterable
@@ -31,18 +31,18 @@ class View(NamedTuple):
 
 
 def twin_name(name: str, flip: bool) -> str:
-    """The name of the mirrored or the plain view of the same size."""
+    """Name the mirrored or the plain view of the same size."""
     plain = name.removesuffix(FLIP_SUFFIX)
     return plain + FLIP_SUFFIX if flip else plain
 
 
 def parse_sizes(option: SizeOption) -> tuple[Size, ...]:
-    """Sizes from `416`, `"640x384"`, `(640, 384)`, `"320:608:32"` or a list of those."""
+    """Read sizes from `416`, `"640x384"`, `(640, 384)`, `"320:608:32"` or a list of those."""
     values = option if isinstance(option, list) else [option]
-    return tuple(dict.fromkeys(size for value in values for size in _parse(value)))
+    return tuple(dict.fromkeys(size for value in values for size in _parse_size(value)))
 
 
-def _parse(value: int | str | Size) -> Iterable[Size]:
+def _parse_size(value: int | str | Size) -> Iterable[Size]:
     text = "x".join(map(str, value)) if isinstance(value, tuple) else str(value)
     text = text.strip().lower().replace("\N{MULTIPLICATION SIGN}", "x")
     if not re.fullmatch(r"\d{1,9}( ?x ?\d{1,9}|:\d{1,9}:\d{1,9})?", text):

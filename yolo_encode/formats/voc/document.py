@@ -1,4 +1,4 @@
-"""Many VOC files at once, parsing the markup that they share only once.
+"""Reading the texts of VOC XML files, parsing the markup that they share only once.
 
 A tool writes the same tags around different texts. So each file is cut at its texts. Markup that
 keeps coming is parsed with a numbered mark in place of each text, which shows where such files
@@ -30,55 +30,101 @@ _OTHER_TOOLS = {
     "doc": "Colabeler's XML",
     "html": "a web page",
 }
+_NOT_VOC = "it seems to be {}, not Pascal VOC. Export as Pascal VOC or move it away"
+
+# Only texts that any XML parser would pass on unchanged: printable ASCII, without & < > or ].
+_TEXT = re.compile(r">([!-%'-;=?-\\^-~][ -%'-;=?-\\^-~]*+)<")
+# Here the texts steer the reading, or `>` and `<` may not be the ends of tags.
+_NO_TEMPLATE = re.compile(r"<!|\0|\x1b|polygon|robndbox|attributes", re.I)
+_MARK = "\ue000"  # of Unicode's private use area
+_Template = Callable[[list[str]], Texts]
 
 
-class _PlainTags(dict[object, str]):
+class _TagNames(dict[object, str]):
     """Each tag in lower case and without its namespace, worked out once."""
 
     def __missing__(self, tag: object) -> str:
         return self.setdefault(tag, str(tag).rpartition("}")[2].lower())
 
 
-_PLAIN = _PlainTags()
+_TAG_NAME = _TagNames()
 
 
-def xml_parser() -> etree.XMLParser:
-    return etree.XMLParser(
-        resolve_entities="internal",  # never a file's or the network's
-        remove_comments=True,
-        remove_pis=True,
-        remove_blank_text=True,
-        collect_ids=False,
-    )
+class XmlReader:
+    """Reads files, and keeps a template of any markup that comes twice."""
 
-
-def texts_of(content: bytes | str, parser: etree.XMLParser) -> Texts:
-    """`content` is what `read_label_file` gave."""
-    if isinstance(content, str):
-        raise BadFile(content)
-    root = _document(content, parser)
-    if (tag := _PLAIN[root.tag]) != "annotation":
-        raise BadFile(
-            _not_voc(_OTHER_TOOLS.get(tag, f"another tool's XML, with root {quote(tag)}"))
+    def __init__(self) -> None:
+        self._parser = etree.XMLParser(
+            resolve_entities="internal",  # never a file's or the network's
+            remove_comments=True,
+            remove_pis=True,
+            remove_blank_text=True,
+            collect_ids=False,
         )
+        self._uses: Counter[int] = Counter()  # by hash, so that markup used once is not kept
+        self._templates: dict[tuple[str, ...], _Template | None] = {}
 
-    file_name, size, elements = "", ["", ""], []
+    def read(self, content: bytes | str) -> Texts | BadFile:
+        """Return the texts of what `read_label_file` gave, or what is wrong with the file."""
+        if isinstance(content, str):
+            return BadFile(content)
+        # Latin-1 gives each byte a character, so the markup can be turned back into its bytes.
+        pieces = _TEXT.split(content.decode("latin-1"))
+        markup = tuple(pieces[0::2])
+        if template := self._templates.get(markup):
+            return template(pieces[1::2])
+        self._uses[hash(markup)] += 1
+        if self._uses[hash(markup)] == 2:
+            self._templates[markup] = _make_template(markup, self._parser)
+        try:
+            return _extract_texts(content, self._parser)
+        except BadFile as error:
+            return error
+
+
+def _make_template(markup: tuple[str, ...], parser: etree.XMLParser) -> _Template | None:
+    """Make a function from the texts between this markup to their file's `Texts`, if possible."""
+    if _NO_TEMPLATE.search("".join(markup)):
+        return None
+    gaps = len(markup) - 1
+    marked = "".join(f"{markup[gap]}>&#{ord(_MARK)};{gap}<" for gap in range(gaps)) + markup[-1]
+    try:
+        found = _extract_texts(marked.encode("latin-1"), parser)
+    except BadFile:
+        return None
+    index_of = {f"{_MARK}{gap}": gap for gap in range(gaps)}
+    # Other texts are part of the markup, and so the same in all files that have it.
+    fixed = [text for text in dict.fromkeys(found) if text not in index_of]
+    if any(_MARK in text for text in fixed):  # a text that has `>` in it was cut in two
+        return None
+    index_of |= {text: gaps + i for i, text in enumerate(fixed)}
+    pick = itemgetter(*(index_of[text] for text in found))
+    return lambda texts: pick(texts + fixed)
+
+
+def _extract_texts(content: bytes, parser: etree.XMLParser) -> Texts:
+    root = _parse_xml(content, parser)
+    if (tag := _TAG_NAME[root.tag]) != "annotation":
+        tool = _OTHER_TOOLS.get(tag, f"another tool's XML, with root {quote(tag)}")
+        raise BadFile(_NOT_VOC.format(tool))
+
+    file_name, size, objects = "", ["", ""], []
     for child in root:
-        tag = _PLAIN[child.tag]
+        tag = _TAG_NAME[child.tag]
         if tag == "object":
-            elements.append(child)
+            objects.append(child)
         elif tag == "size":
-            size = _children(child, ("width", "height"))
+            size = _child_texts(child, ("width", "height"))
         elif tag == "filename":
             file_name = child.text or ""
         elif tag == "objects":
-            elements += child
+            objects += child
         elif tag == "imagesize":
-            raise BadFile(_not_voc("MIT LabelMe's XML"))
-    if not elements and any(_PLAIN[inner.tag] == "bndbox" for inner in root.iter()):
+            raise BadFile(_NOT_VOC.format("MIT LabelMe's XML"))
+    if not objects and any(_TAG_NAME[inner.tag] == "bndbox" for inner in root.iter()):
         raise BadFile("its <bndbox> is not in an <object> directly under <annotation>")
     boxes: list[str] = []
-    for element in elements:
+    for element in objects:
         try:
             boxes += _object_texts(element)
         except BadFile as error:
@@ -86,11 +132,11 @@ def texts_of(content: bytes | str, parser: etree.XMLParser) -> Texts:
     return [file_name, *size, *boxes]
 
 
-def _document(content: bytes, parser: etree.XMLParser) -> Element:
+def _parse_xml(content: bytes, parser: etree.XMLParser) -> Element:
     try:
         return etree.fromstring(content.lstrip(), parser)
     except etree.XMLSyntaxError as error:
-        problem = _syntax_problem(content, error)
+        problem = _describe_syntax_error(content, error)
     # A declaration may be all that is wrong: .NET tools declare UTF-16, and then save UTF-8.
     try:
         return etree.fromstring(re.sub(r"\A\s*<\?xml[^>]*>", "", to_text(content)), parser)
@@ -99,14 +145,14 @@ def _document(content: bytes, parser: etree.XMLParser) -> Element:
 
 
 def _object_texts(element: Element) -> list[str]:
-    """Of one box, or of one for each `<bndbox>` where an object has several."""
+    """Return the texts of an object's box, or of each of its boxes if it has several."""
     name, difficult, degrees, boxes, outline = "", "", "", [], None
     for child in element:
-        tag = _PLAIN[child.tag]
+        tag = _TAG_NAME[child.tag]
         if tag == "name":
             name = child.text or ""
         elif tag == "bndbox" and len(child):
-            boxes.append(_children(child, _CORNERS))
+            boxes.append(_child_texts(child, _CORNERS))
         elif tag == "difficult":
             difficult = child.text or ""
         elif tag in ("polygon", "robndbox"):
@@ -114,98 +160,42 @@ def _object_texts(element: Element) -> list[str]:
         elif tag == "attributes":
             degrees = _rotation(child)
     if not boxes:
-        return [name, difficult, "", *map(str, NO_BOX if outline is None else _enclosing(outline))]
+        box = NO_BOX if outline is None else _enclosing_box(outline)
+        return [name, difficult, "", *map(str, box)]
     return [text for corners in boxes for text in (name, difficult, degrees, *corners)]
 
 
 def _rotation(attributes: Element) -> str:
-    """As CVAT writes it."""
+    """Find the angle among the attributes that CVAT writes."""
     for attribute in attributes:
-        name, value = _children(attribute, ("name", "value"))
+        name, value = _child_texts(attribute, ("name", "value"))
         if name.strip().lower() == "rotation":
             return value
     return ""
 
 
-def _children(element: Element, tags: tuple[str, ...]) -> list[str]:
-    texts = {_PLAIN[child.tag]: child.text for child in element}
+def _child_texts(element: Element, tags: tuple[str, ...]) -> list[str]:
+    texts = {_TAG_NAME[child.tag]: child.text for child in element}
     return [texts.get(tag) or "" for tag in tags]
 
 
-def _enclosing(outline: Element) -> list[float]:
-    if _PLAIN[outline.tag] == "robndbox":
-        return enclosing_rotated(*map(number, _children(outline, ("cx", "cy", "w", "h", "angle"))))
+def _enclosing_box(outline: Element) -> list[float]:
+    if _TAG_NAME[outline.tag] == "robndbox":
+        return enclosing_rotated(
+            *map(number, _child_texts(outline, ("cx", "cy", "w", "h", "angle")))
+        )
     # Points are <x1>, <y1>, <x2> ..., or <pt><x/><y/></pt>.
-    leaves = [(_PLAIN[leaf.tag].rstrip("0123456789"), leaf.text) for leaf in outline.iter()]
+    leaves = [(_TAG_NAME[leaf.tag].rstrip("0123456789"), leaf.text) for leaf in outline.iter()]
     xs, ys = ([number(text) for tag, text in leaves if tag == axis] for axis in "xy")
     if not xs or len(xs) != len(ys) or not all(map(math.isfinite, xs + ys)):
         return NO_BOX
     return [min(xs), min(ys), max(xs), max(ys)]
 
 
-def _not_voc(seems: str) -> str:
-    return f"it seems to be {seems}, not Pascal VOC. Export as Pascal VOC or move it away"
-
-
-def _syntax_problem(content: bytes, error: etree.XMLSyntaxError) -> str:
+def _describe_syntax_error(content: bytes, error: etree.XMLSyntaxError) -> str:
     if not content.strip():
         return "the file is empty"
     if "Excessive depth" in error.msg:
         return "its tags are nested deeper than the limit of 256"
     advice = ". Save it as UTF-8" if "encoding" in error.msg else ""
     return f"malformed XML ({' '.join(error.msg.split())}){advice}"
-
-
-# Only texts that any XML parser would pass on unchanged: printable ASCII, without & < > or ].
-_TEXT = re.compile(r">([!-%'-;=?-\\^-~][ -%'-;=?-\\^-~]*+)<")
-# Here the texts steer the reading, or `>` and `<` may not be the ends of tags.
-_NO_TEMPLATE = re.compile(r"<!|\0|\x1b|polygon|robndbox|attributes", re.I)
-_MARK = "\ue000"  # of Unicode's private use area
-_WORTH_A_TEMPLATE = 2  # files
-
-_Markup = tuple[str, ...]
-_Template = Callable[[list[str]], Texts]
-
-
-class Reader:
-    """Learns the markup of the files that it reads."""
-
-    def __init__(self) -> None:
-        self._parser = xml_parser()
-        self._uses: Counter[int] = Counter()  # by hash, so that markup used once is not kept
-        self._templates: dict[_Markup, _Template | None] = {}
-
-    def read(self, content: bytes | str) -> Texts | BadFile:
-        """What `texts_of` returns or raises."""
-        # Latin-1 gives each byte a character, so the markup can be turned back into its bytes.
-        pieces = _TEXT.split(content.decode("latin-1")) if isinstance(content, bytes) else []
-        markup = tuple(pieces[0::2])
-        if template := self._templates.get(markup):
-            return template(pieces[1::2])
-        self._uses[hash(markup)] += 1
-        if self._uses[hash(markup)] == _WORTH_A_TEMPLATE:
-            self._templates[markup] = _template(markup, self._parser)
-        try:
-            return texts_of(content, self._parser)
-        except BadFile as error:
-            return error
-
-
-def _template(markup: _Markup, parser: etree.XMLParser) -> _Template | None:
-    """A function from the texts between this markup to their file's `Texts`, if there is one."""
-    if not markup or _NO_TEMPLATE.search("".join(markup)):
-        return None
-    gaps = len(markup) - 1
-    marked = "".join(f"{markup[gap]}>&#{ord(_MARK)};{gap}<" for gap in range(gaps)) + markup[-1]
-    try:
-        found = texts_of(marked.encode("latin-1"), parser)
-    except BadFile:
-        return None
-    places = {f"{_MARK}{gap}": gap for gap in range(gaps)}
-    # Other texts are part of the markup, and so the same in the whole group.
-    fixed = [text for text in dict.fromkeys(found) if text not in places]
-    if any(_MARK in text for text in fixed):  # a text that has `>` in it was cut in two
-        return None
-    places |= {text: gaps + at for at, text in enumerate(fixed)}
-    pick = itemgetter(*(places[text] for text in found))
-    return lambda texts: pick(texts + fixed)
