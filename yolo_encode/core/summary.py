@@ -10,6 +10,7 @@ FINDING_TITLES = {
     "skipped": "Bad files and image entries, left out",
     "invalid": "Invalid boxes, dropped",
     "clipped": "Boxes clipped by over 1 px",
+    "polygons": "Polygons among boxes, read as the box around them",
     "unlisted": "Classes outside the class list, dropped",
     "merged": "Categories of one name, merged",
     "measured": "Sizes read from the images",
