@@ -123,7 +123,7 @@ def test_info_shows_classes_arrays_and_every_finding(tmp_path, out):
         assert words in text
 
 
-@pytest.mark.parametrize("augment", [None], ids=["plain"])
+@pytest.mark.parametrize("augment", [None, yolo_encode.Augment()], ids=["plain", "augmented"])
 @pytest.mark.parametrize("name", ["pixels/c/0/0/0/0", "boxes/xyxy/c/0/0", TABLE])
 def test_a_file_that_is_cut_just_after_its_check_is_an_error(out, name, augment, monkeypatch):
     """`cp -r` empties each file first. Reading on through a map would kill the process."""

@@ -1,7 +1,7 @@
 """Augmented boxes, rows and pixels agree, on scenes whose objects can be found by their colour."""
 
 import colorsys
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -13,12 +13,11 @@ import yolo_encode as ye
 from tests import reference
 from tests.helpers import annotation, build, coco_file, image
 from yolo_encode.core.geometry import window
-from yolo_encode.training import loader as making
+from yolo_encode.training import builder
 from yolo_encode.training.augmentation import boxes, with_torch
-from yolo_encode.training.augmentation.params import draw_plan
-from yolo_encode.training.transfer import Sender
+from yolo_encode.training.augmentation.params import NO_CHANGE as OFF
+from yolo_encode.training.augmentation.params import draw_params
 
-OFF = ye.Augment(**{field.name: 0 for field in fields(ye.Augment)})
 MOVING = replace(OFF, mosaic=0.7, scale=0.5, shift=0.2, flip=0.5, vflip=0.5)
 SIZES = [(120, 90), (90, 120), (200, 80), (96, 96), (400, 300), (131, 77), (64, 100), (150, 150)]
 PURE = ["#f00", "#0f0", "#00f"]
@@ -65,7 +64,7 @@ def device(request, monkeypatch):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     if request.param == "torch":
-        monkeypatch.setattr(making, "OPENCV_DEVICES", ())
+        monkeypatch.setattr(builder, "OPENCV_DEVICES", ())
     return "cuda" if request.param == "cuda" else "cpu"
 
 
@@ -91,7 +90,7 @@ def test_every_box_is_on_its_object_and_every_object_has_a_box(scenes, device, b
         for found, given in objects_and_boxes(batch):
             matches = np.abs(found[:, None] - given).max(axis=2) <= 1
             assert (matches.sum(axis=0) == 1).all()
-            slivers = (found[:, 2:] - found[:, :2]).min(axis=1) == 1
+            slivers = (found[:, 2:] - found[:, :2]).min(axis=1) <= 2
             assert (matches.any(axis=1) | slivers).all()
             checked += len(given)
     assert checked > 50
@@ -103,7 +102,7 @@ def test_turned_boxes_enclose_their_objects_tightly(scenes, device):
         frame = [*batch.images.shape[:1:-1]]
         for found, given in objects_and_boxes(batch):
             beyond = (found[:, None] - given) * [-1, -1, 1, 1]
-            slivers = (found[:, 2:] - found[:, :2]).min(axis=1) == 1
+            slivers = (found[:, 2:] - found[:, :2]).min(axis=1) <= 2
             assert ((beyond <= 1).all(axis=2).any(axis=1) | slivers).all()
             # A corner's thin tip lights no pixel, and the input's edge can cut a long thin one.
             uncut = (given[:, :2] > 0).all(axis=1) & (given[:, 2:] < frame).all(axis=1)
@@ -119,7 +118,7 @@ def test_clipping_a_turned_box_gives_what_opencv_does():
         for _ in range(300)
     ]
     outlines = np.array([cv2.boxPoints(shape) for shape in shapes])
-    results = zip(outlines, *boxes._clipped(outlines.astype(float), (100, 60)), strict=True)
+    results = zip(outlines, *boxes._clip_outlines(outlines.astype(float), (100, 60)), strict=True)
     for outline, xyxy, visible in results:
         area, shown = cv2.intersectConvexConvex(outline, frame)
         assert visible == pytest.approx(area / cv2.contourArea(outline), abs=1e-4)
@@ -168,8 +167,8 @@ def test_the_back_ends_agree(views_store, monkeypatch, rotate, other):
         pytest.skip("needs a GPU")
     augment = ye.Augment(mosaic=0.7, rotate=rotate, vflip=0.5, mixup=0.4, hue=0.2)
     expected = batches(views_store, augment, batch_size=7, indices=range(21))
-    monkeypatch.setattr(making, "OPENCV_DEVICES", ())
-    monkeypatch.setattr(with_torch, "_MOST_PIXELS", 50_000)  # several passes
+    monkeypatch.setattr(builder, "OPENCV_DEVICES", ())
+    monkeypatch.setattr(with_torch, "_MAX_PIXELS", 50_000)  # several passes
     given = batches(views_store, augment, batch_size=7, indices=range(21), device=other)
     for ours, theirs in zip(given, expected, strict=True):
         assert ours.rows.table.equal(theirs.rows.table)
@@ -214,16 +213,14 @@ def test_no_padding_lies_between_tiles(tmp_path, out, device, rotate):
 
 def test_seams_stay_closed_however_tall_the_pictures_are_together():
     """Places in a million rows are rounded by a tenth of a pixel in float32."""
-    sender, pictures = Sender(torch.device("cpu")), [np.full((4000, 1, 3), 255, np.uint8)] * 256
+    white = torch.full((4000, 1, 3), 255, dtype=torch.uint8)
     windows = window(np.full((256, 2), 9), ye.View(16, 16), "stretch")
     rng, mirrored = np.random.default_rng(0), np.zeros(256, bool)
-    plan = draw_plan(replace(OFF, mosaic=1), rng, (16, 16), windows, mirrored)
+    params = draw_params(replace(OFF, mosaic=1), rng, (16, 16), 256, windows, mirrored)
     # Each seam is a hair from the centres of a row of pixels.
-    plan.to_output[:, :2, 2] = 7.5 + rng.uniform(-1e-4, 1e-4, (256, 2))
-    tall = with_torch.Tall(pictures, sender.empty)
-    for place in range(256):
-        tall.fill(place)
-    assert with_torch.painted(plan, tall, sender.copied).min() > 200
+    params.to_output[:, :2, 2] = 7.5 + rng.uniform(-1e-4, 1e-4, (256, 2))
+    atlas = with_torch.Atlas(params, lambda _: white)
+    assert with_torch.render_batch(params, atlas, torch.as_tensor).min() > 200
 
 
 def test_mixup_blends_two_pictures_and_keeps_the_boxes_of_both(scenes, device):

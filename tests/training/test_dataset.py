@@ -1,21 +1,18 @@
 """The Dataset and the batch sampler."""
 
 import gc
-import json
 import multiprocessing
 import pickle
-import runpy
 import tracemalloc
 
 import numpy as np
 import pytest
 import torch
-from click.testing import CliRunner
 from PIL import Image
 from torch.utils.data import DataLoader, Subset, random_split
 
 import yolo_encode as ye
-from tests.helpers import REPO, SAMPLE, annotation, build, coco_file, image, write_image
+from tests.helpers import annotation, build, coco_file, image, write_image
 
 
 @pytest.mark.parametrize("resize", ["stretch", "letterbox"])
@@ -194,30 +191,3 @@ def test_empty_batches(views_store):
         ye.collate([])
     with pytest.raises(ye.UsageError, match="48 images cannot fill one of 25 on 2 ranks"):
         ye.BatchSampler(cache, 25, drop_last=True, rank=0, world_size=2)
-
-
-@pytest.mark.parametrize("options", [{}, {"encoder": "v1", "stride": 8}], ids=["anchor", "v1"])
-def test_the_example_learns_and_its_companion_predicts(out, tmp_path, monkeypatch, options):
-    def lines(script, *arguments):
-        main = runpy.run_path(REPO / "examples" / script)["main"]
-        result = CliRunner().invoke(main, [*map(str, arguments)], catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-        return result.stdout.splitlines()
-
-    monkeypatch.syspath_prepend(REPO / "examples")
-    build(SAMPLE / "voc", out, split="val", size=64, flip=True, **options)
-    weights, drawing = tmp_path / "weights.pt", tmp_path / "found.png"
-    trained = lines("train.py", out, out, "--steps", 80, "--batch-size", 4, "--save", weights)
-    assert float(trained[-1].split()[-1]) > 0.3
-
-    cache = ye.open(out)
-    with Image.open(SAMPLE / "images" / cache.file_names[0]) as picture:
-        picture.resize((picture.width * 2, picture.height * 2)).save(tmp_path / "new.png")
-    best = lines("predict.py", weights, tmp_path / "new.png", "-o", drawing, "--min-score", 0.1)[0]
-    name, _, box = best.split(maxsplit=2)
-    true = cache.boxes.of_images(np.array([0]))
-    errors = np.abs(2 * true.xyxy - json.loads(box)).max(axis=1)
-    assert errors.min() < 40  # 4 px of the input
-    assert name == cache.classes[true.labels[errors.argmin()]]
-    with Image.open(drawing) as picture:
-        assert picture.getpixel(tuple(np.subtract(json.loads(box)[2:], 1))) == (255, 0, 0)

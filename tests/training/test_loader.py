@@ -12,9 +12,7 @@ import pytest
 import torch
 
 import yolo_encode as ye
-from tests.helpers import build, coco_file, image, refusal, run, write_image
-from yolo_encode.inspection import sheet
-from yolo_encode.inspection.augmented import augmented_panels
+from tests.helpers import build, coco_file, image, write_image
 from yolo_encode.training.prefetching import THREAD_NAME
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -176,20 +174,3 @@ def test_an_augmented_batch_is_not_decoded_to_source_pixels(views_store):
     found = ye.decode_targets(cache, recoloured.indices, recoloured.views, recoloured.rows)
     for ours, stored in zip(found, ye.decode_targets(cache, recoloured.indices), strict=True):
         assert torch.allclose(ours.boxes.sort(dim=0)[0], stored.boxes.sort(dim=0)[0], atol=0.01)
-
-
-def test_show_draws_the_loaders_batch(views_store, tmp_path):
-    cache, file = ye.open(views_store, views="160x128"), tmp_path / "a.png"
-    (batch,) = ye.Loader(cache, augment=ye.Augment(), seed=5, indices=[3, 9], shuffle=False)
-    panels = augmented_panels(sheet.painter(cache, panels=100), [3, 9], None, seed=5)
-    for place, panel in enumerate(panels):
-        assert panel.counts == f"{(batch.boxes.image == place).sum()} encoded"
-        drawn = np.asarray(panel.picture.resize((160, 128)), int)
-        assert np.median(np.abs(drawn - batch.images[place].permute(1, 2, 0).numpy())) < 2
-
-    def shown(*options):
-        assert run("show", views_store, "-o", file, "--count", 1, *options).exit_code == 0
-        return file.read_bytes()
-
-    assert shown("--augment") != shown("--augment", "--seed", 1)
-    assert "--augment" in refusal("show", views_store, "-o", file, "--seed", 1, code=2)

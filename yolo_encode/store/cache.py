@@ -24,7 +24,7 @@ from yolo_encode.store.reading import Store, no_such_view, open_store
 from yolo_encode.support.arrays import Array
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.files import Paths, StrPath, as_list
-from yolo_encode.support.text import count, join_truncated
+from yolo_encode.support.text import count, join_truncated, quote
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -130,6 +130,22 @@ class Cache:
         """Say what would keep the boxes that a view did not encode."""
         counts = self.summary.views[self.view(view).name]
         return list(self._store.manifest.settings.advice([counts]))
+
+    def balanced_weights(self, threshold: float = 0.1) -> Array:
+        """Return LVIS's repeat factor of each image, for `Loader(weights=)`.
+
+        Args:
+            threshold: A class that is in a smaller fraction f of the images gives them the weight
+                `sqrt(threshold / f)`. An image takes the greatest of its classes' weights, or 1.
+        """
+        if not 0 < threshold <= 1:
+            raise UsageError(f"threshold is above 0 and at most 1, not {quote(threshold)}.")
+        boxes, classes = self.boxes, len(self.classes)
+        kept = boxes.kept(self.settings.kept_kinds)
+        image, label = np.divmod(np.unique((boxes.image * classes + boxes.labels)[kept]), classes)
+        weights = np.ones(len(self))
+        np.maximum.at(weights, image, np.sqrt(threshold * len(self) / np.bincount(label)[label]))
+        return weights
 
     def pictures(self, images: Paths | None = None) -> Pictures:
         """Open the images: the stored ones, or else the files in `images` or where they were."""

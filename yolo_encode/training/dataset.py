@@ -1,8 +1,9 @@
-"""Images paired with their rows, for torch's DataLoader."""
+"""The Dataset and `collate`: images paired with their rows, for torch's DataLoader."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -18,22 +19,23 @@ from yolo_encode.store.cache import Cache, as_cache
 from yolo_encode.store.images import Pictures
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.files import Paths, StrPath
-from yolo_encode.training.batch import Batch
+from yolo_encode.training.batch import Batch, Origin
 
 
 @dataclass(frozen=True, eq=False)
 class _StoredRows(Rows):
-    """Rows with the boxes that they were made from, so that replacing one drops the other."""
+    """Rows with what else the store knows of their image, which replacing them drops."""
 
-    boxes: InputBoxes
+    input_boxes: InputBoxes  # NumPy
+    origin: Origin
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _stored_rows, (self.numpy(), self.boxes.numpy())
+        return _stored_rows, (self.numpy(), self.input_boxes, self.origin)
 
 
-def _stored_rows(rows: Rows, boxes: InputBoxes) -> Rows:
+def _stored_rows(rows: Rows, boxes: InputBoxes, origin: Origin) -> Rows:
     rows = rows.torch()
-    return _StoredRows(rows.grid, rows.table, rows.offsets, boxes.to("cpu"))
+    return _StoredRows(rows.grid, rows.table, rows.offsets, boxes, origin)
 
 
 class Sample(NamedTuple):
@@ -46,33 +48,51 @@ class Sample(NamedTuple):
 
     @property
     def boxes(self) -> InputBoxes:
-        """The image's kept boxes. For rows that are not the store's, the boxes that they encode."""
-        if isinstance(self.rows, _StoredRows):
-            return self.rows.boxes
-        grid = self.rows.grid
-        boxes = distinct(row_boxes(self.rows.numpy())[0], grid)
-        return InputBoxes.of(boxes, (grid.width, grid.height)).to("cpu")
+        """Return the boxes that the rows were made from, in input pixels."""
+        return _boxes_of(self.rows).to("cpu")
+
+
+def _boxes_of(rows: Rows) -> InputBoxes:
+    if isinstance(rows, _StoredRows):
+        return rows.input_boxes
+    boxes = distinct(row_boxes(rows.numpy())[0], rows.grid)
+    return InputBoxes.of(boxes, (rows.grid.width, rows.grid.height))
 
 
 def collate(samples: Sequence[Sample]) -> Batch:
-    """Join `samples` of one size: the `collate_fn` for a DataLoader."""
+    """Join `samples` of one size. This is the `collate_fn` for a DataLoader."""
     if not samples:
         raise UsageError("A batch needs at least one sample, as the samples give it its size.")
-    images, rows, indices, views = zip(*samples, strict=True)
+    images, rows, indices, views = map(list, zip(*samples, strict=True))
     joined = Rows.concat([part.numpy() for part in rows]).torch()
-    _, labels, xyxy = zip(*(Sample(*sample).boxes.numpy() for sample in samples), strict=True)
+    _, labels, xyxy = zip(*map(_boxes_of, rows), strict=True)
     image = np.repeat(np.arange(len(samples)), [len(part) for part in labels])
     boxes = InputBoxes(image, np.concatenate(labels), np.concatenate(xyxy)).to("cpu")
-    # In a worker, torch's own collate stacks straight into shared memory.
-    return Batch(data.default_collate(list(images)), joined, list(indices), list(views), boxes)
+    origin = None
+    if all(isinstance(part, _StoredRows) for part in rows):
+        origin = Origin.concat([part.origin for part in rows])
+    # In a worker, torch's collate stacks straight into shared memory.
+    return Batch(data.default_collate(images), joined, indices, views, boxes, origin)
 
 
-def checked_pictures(cache: Cache, images: Paths | None) -> Pictures:
-    """A damaged store or absent images fail now, and not in a worker."""
-    pictures = cache.pictures(images)
+def open_one(store: Cache | StrPath) -> Cache:
+    """Open the store that is trained on."""
+    if not isinstance(store, Cache | str | os.PathLike):
+        raise UsageError(
+            f"Give one store, as a path, a URL or a Cache, not a {type(store).__name__}. "
+            "To train on several datasets, build one store from all their sources."
+        )
+    return as_cache(store)
+
+
+def open_images(
+    cache: Cache, images: Paths | None, indices: Iterable[int] | None = None
+) -> Pictures:
+    """Open a store's images. A damaged store or absent images fail now, and not in a worker."""
+    reader = cache.pictures(images)
     cache.check()
-    pictures.check_at_hand()
-    return pictures
+    reader.check_at_hand(indices)
+    return reader
 
 
 class Dataset(data.Dataset[Sample]):
@@ -88,17 +108,16 @@ class Dataset(data.Dataset[Sample]):
             images: The images' folder, or one for each source. By default those remembered.
             view: The name of the view that `dataset[i]` gives. By default the first.
         """
-        self.cache = as_cache(cache)
+        self.cache = open_one(cache)
         self.view = self.cache.view(view).name
-        self._pictures = checked_pictures(self.cache, images)
+        self._reader = open_images(self.cache, images)
 
     def __len__(self) -> int:
         return len(self.cache)
 
     def __getitem__(self, key: int | tuple[int, str]) -> Sample:
         index, name = key if isinstance(key, tuple) else (key, self.view)
-        cache, index = self.cache, range(len(self))[index]
-        picture = self._pictures.load(index, cache.view(name))
-        image = torch.from_numpy(picture).permute(2, 0, 1)
-        rows = _stored_rows(cache.rows([index], name), cache.input_boxes([index], name))
-        return Sample(image, rows, index, name)
+        cache, index, view = self.cache, range(len(self))[index], self.cache.view(name)
+        image = torch.from_numpy(self._reader.load(index, view)).permute(2, 0, 1)
+        boxes, origin = cache.input_boxes([index], name).numpy(), Origin.of(cache, [index], [view])
+        return Sample(image, _stored_rows(cache.rows([index], name), boxes, origin), index, name)

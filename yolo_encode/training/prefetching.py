@@ -1,48 +1,43 @@
-"""Batches made ahead of their use, in background threads."""
+"""The background threads that make batches ahead of their use."""
 
 import threading
-from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
+
+from yolo_encode.support.parallel import ordered_map
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 THREAD_NAME = "yolo-encode-loader"
-_MOST_IN_A_TASK = 4  # fewer tasks take the GIL less often, and shorter ones stop sooner
+_MAX_TASK_IMAGES = 4  # fewer tasks take the GIL less often, and shorter ones stop sooner
 
 
-class Threads:
-    """For one pass. A few threads each see to a batch, and the rest share the batches' images."""
+class Prefetcher:
+    """Serves one pass. A few threads each see to a batch, and the rest work on their images."""
 
     def __init__(self, threads: int, batch_size: int) -> None:
         self._threads = threads
         # Enough batches to keep every thread busy while one is handed over.
-        self._ahead = max(2, 2 * threads // batch_size)
-        self._for_batches = ThreadPoolExecutor(self._ahead, THREAD_NAME)
-        self._for_images = ThreadPoolExecutor(threads, THREAD_NAME)
+        self._batches_ahead = max(2, 2 * threads // batch_size)
+        self._batch_pool = ThreadPoolExecutor(self._batches_ahead, THREAD_NAME)
+        self._image_pool = ThreadPoolExecutor(threads, THREAD_NAME)
 
-    def each(self, work: Callable[[int], Result], images: int) -> list[Result]:
-        """`work` for each place in a batch."""
-        step = min(max(images // self._threads, 1), _MOST_IN_A_TASK)
-        tasks = [range(images)[start : start + step] for start in range(0, images, step)]
-        parts = self._for_images.map(lambda places: [*map(work, places)], tasks)
-        return [result for part in parts for result in part]
+    def start(self, work: Callable[[int], Result], count: int) -> Callable[[], list[Result]]:
+        """Start `work` on each index below `count`. Call the result to wait for all, in order."""
+        step = min(max(count // self._threads, 1), _MAX_TASK_IMAGES)
+        tasks = (map(work, range(count)[i : i + step]) for i in range(0, count, step))
+        futures = [self._image_pool.submit(list, task) for task in tasks]
+        return lambda: [result for future in futures for result in future.result()]
 
-    def ahead(self, make: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result]:
-        """Each item made, in order. However this ends, the threads end with it."""
-        pending: deque[Future[Result]] = deque()
+    def prefetch(self, build: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result]:
+        """Yield what `build` makes of each item, in order. However this ends, so do the threads."""
         try:
-            for item in items:
-                pending.append(self._for_batches.submit(make, item))
-                if len(pending) > self._ahead:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+            yield from ordered_map(self._batch_pool, build, items, self._batches_ahead + 1)
         finally:
             # The garbage collector may end a pass from inside one of the threads.
             wait = not threading.current_thread().name.startswith(THREAD_NAME)
-            self._for_batches.shutdown(wait=False, cancel_futures=True)
-            self._for_images.shutdown(wait, cancel_futures=True)
-            self._for_batches.shutdown(wait)
+            self._batch_pool.shutdown(wait=False, cancel_futures=True)
+            self._image_pool.shutdown(wait, cancel_futures=True)
+            self._batch_pool.shutdown(wait)

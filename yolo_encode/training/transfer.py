@@ -1,4 +1,4 @@
-"""From the thread that makes a batch to the device, and to the thread that uses it."""
+"""Copies to the training device, and the hand-over to the thread that trains."""
 
 import math
 import threading
@@ -10,23 +10,27 @@ from functools import cache
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from yolo_encode.support.arrays import Array, to_torch
-from yolo_encode.training.batch import Batch
 
-_MOST_SPARE = 4
+DeviceWork = Callable[[], list[Tensor]]
+
+_MAX_SPARE_BUFFERS = 4
 
 
-class Sender:
+class DeviceTransfer:
     """Leaves the device's work to the thread that takes the batch, which is safe on any device."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self._spare: deque[NDArray[np.uint8]] = deque(maxlen=_MOST_SPARE)
+        self._spare: deque[NDArray[np.uint8]] = deque(maxlen=_MAX_SPARE_BUFFERS)
 
-    def empty(self, *shape: int) -> torch.Tensor:
-        """uint8 on the host. Its memory is used again once nothing refers to it any more, as
-        touching new memory can take as long as painting it."""
+    def empty(self, *shape: int) -> Tensor:
+        """Allocate uint8 on the host.
+
+        The memory is reused once nothing refers to it, as touching new memory is slow.
+        """
         try:
             memory = self._spare.pop()
         except IndexError:
@@ -37,54 +41,55 @@ class Sender:
         weakref.finalize(array, self._spare.append, memory)
         return torch.from_numpy(array)
 
-    def send(self, make: Callable[[], Batch]) -> Callable[[], Batch]:
-        """`make` does the device's work. The thread that uses the batch calls what this returns."""
-        return make
+    def schedule(self, work: DeviceWork) -> DeviceWork:
+        """Arrange for `work` to run. The thread that takes the batch calls the result."""
+        return work
 
-    def copied(self, array: Array) -> Array:
-        """A host array as a tensor on the device. Only for use inside `make`."""
-        return to_torch(array).to(self.device)
+    def upload(self, array: Array) -> Tensor:
+        """Copy a host array to the device. Use this only inside scheduled work."""
+        return torch.as_tensor(array, device=self.device)
 
 
-class CudaSender(Sender):
-    """Works ahead on a stream of its own, so that the copies overlap the training step."""
+class CudaTransfer(DeviceTransfer):
+    """Works ahead on a separate stream, so that the copies overlap the training step."""
 
     def __init__(self, device: torch.device) -> None:
         index = torch.cuda.current_device() if device.index is None else device.index
         super().__init__(torch.device("cuda", index))
-        self._stream = _stream(index)
-        self._one_at_a_time = threading.Lock()  # bounds the GPU's memory
+        self._stream = _side_stream(index)
+        self._lock = threading.Lock()  # one batch at a time bounds the GPU's memory
 
-    def empty(self, *shape: int) -> torch.Tensor:
-        """Pinned. torch uses it again only once the copies from it are done."""
+    def empty(self, *shape: int) -> Tensor:
+        """Allocate pinned memory, which torch reuses only once the copies from it are done."""
         # Pinning starts CUDA on the thread's current GPU, which in a new thread is the first.
         with torch.cuda.device(self.device):
             return torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=True)
 
-    def send(self, make: Callable[[], Batch]) -> Callable[[], Batch]:
-        with self._one_at_a_time, torch.cuda.device(self.device), torch.cuda.stream(self._stream):
-            batch = make()
+    def schedule(self, work: DeviceWork) -> DeviceWork:
+        with self._lock, torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            tensors = work()
             done = self._stream.record_event()
 
-        def received() -> Batch:
+        def receive() -> list[Tensor]:
             stream = torch.cuda.current_stream(self.device)
             stream.wait_event(done)  # the stream waits, and the host does not
             # Or else the next batch could be given their memory while this stream still reads it.
-            for tensor in (batch.images, batch.rows.table, batch.rows.offsets, *batch.boxes):
+            for tensor in tensors:
                 tensor.record_stream(stream)
-            return batch
+            return tensors
 
-        return received
+        return receive
 
-    def copied(self, array: Array) -> Array:
-        return to_torch(array).pin_memory().to(self.device, non_blocking=True)
+    def upload(self, array: Array) -> Tensor:
+        pinned: Tensor = to_torch(array).pin_memory()
+        return pinned.to(self.device, non_blocking=True)
 
 
 @cache
-def _stream(index: int) -> torch.cuda.Stream:
-    """One for each GPU. torch keeps freed memory by stream, so each new one would take more."""
+def _side_stream(index: int) -> torch.cuda.Stream:
+    """Keep one for each GPU. torch holds freed memory by stream, so each new one takes more."""
     return torch.cuda.Stream(index)  # type: ignore[no-untyped-call]
 
 
-def sender_to(device: torch.device) -> Sender:
-    return CudaSender(device) if device.type == "cuda" else Sender(device)
+def transfer_to(device: torch.device) -> DeviceTransfer:
+    return CudaTransfer(device) if device.type == "cuda" else DeviceTransfer(device)

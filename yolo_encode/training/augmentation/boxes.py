@@ -1,4 +1,4 @@
-"""A plan applied to boxes."""
+"""A batch's augmentation applied to its boxes, in NumPy."""
 
 from collections.abc import Sequence
 
@@ -8,55 +8,70 @@ from yolo_encode.core.annotations import BoxColumns
 from yolo_encode.core.geometry import InputBoxes
 from yolo_encode.core.views import Size
 from yolo_encode.support.arrays import Array
-from yolo_encode.training.augmentation.params import NO_TILE, Floats, Plan, spans
+from yolo_encode.training.augmentation.params import NO_TILE, Augment, AugmentParams, Floats
 
-_AROUND = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])  # a rectangle's corners, in order
-_ROUNDING = 1e-6  # in pixels, and as a share of an area
+_CORNERS = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])  # of a rectangle, in order
+_EPSILON = 1e-6  # in pixels, and as a fraction of an area
+_SLIVER_SIDE, _SLIVER_ASPECT = 2, 100  # YOLOv5's limits
 
 
-def moved_boxes(
-    plan: Plan, sources: BoxColumns, kept_kinds: Sequence[bool], min_visible: float
+def augment_boxes(
+    augment: Augment, params: AugmentParams, pool: Sequence[BoxColumns], kept_kinds: Sequence[bool]
 ) -> InputBoxes:
-    """What shows of the boxes of the batch's pictures, which are `sources`. On NumPy.
+    """Move the boxes of each source image in `pool` as its pixels move, and keep what shows.
 
-    A box is dropped if less than `min_visible` of its area shows, or less than a pixel each way.
+    A box is dropped if too little of it shows, if cutting or zooming leaves a sliver, or if a side
+    is under a pixel.
     """
-    layer, quadrant = np.nonzero(plan.source != NO_TILE)
-    by_image = np.argsort(plan.image[layer], stable=True)
+    layer, quadrant = np.nonzero(params.source != NO_TILE)
+    by_image = np.argsort(params.image[layer], stable=True)
     layer, quadrant = layer[by_image], quadrant[by_image]
-    tiles = sources.of_images(plan.source[layer, quadrant])
-    tile = tiles.image
-    maps, sizes = plan.tile_maps[layer, quadrant][tile], tiles.sizes[tile]
-    low, high = tiles.xyxy[:, :2] / sizes, tiles.xyxy[:, 2:] / sizes
-    centre, half = (low + high) / 2, (high - low) / 2
+    tiles = [pool[index] for index in params.source[layer, quadrant].tolist()]
+    sizes, corners, labels, kinds = (
+        np.concatenate([getattr(tile, name) for tile in tiles])
+        for name in ("sizes", "xyxy", "labels", "kinds")
+    )
+    counts = [len(tile.labels) for tile in tiles]
+    maps = params.tile_maps[layer, quadrant, :2]
+    maps[..., :2] /= sizes[:, None]
 
-    whole = spans(maps, centre, half)
-    xyxy = whole.clip(0, [*plan.size, *plan.size])
-    kept = tiles.kept(kept_kinds) & _big_enough(xyxy)
-    cut = np.flatnonzero(kept & (xyxy != whole).any(axis=1))
-    if plan.turned:
-        outline = centre[cut, None] + half[cut, None] * _AROUND
-        outline = outline @ maps[cut, :2, :2].mT + maps[cut, None, :2, 2]
-        xyxy[cut], visible = _clipped(outline, plan.size)
+    # Boxes lie along the last axis, as NumPy is slow over a short one.
+    x1, y1, x2, y2 = corners.T
+    along_x, along_y, offset = maps.T.repeat(counts, axis=2)
+    centre = along_x * ((x1 + x2) / 2) + along_y * ((y1 + y2) / 2) + offset
+    half_x, half_y = along_x * ((x2 - x1) / 2), along_y * ((y2 - y1) / 2)
+    reach = np.abs(half_x) + np.abs(half_y)
+    low, high = centre - reach, centre + reach
+    size = np.array(params.size)[:, None]
+    shown = np.flatnonzero(((high > 0) & (low < size)).all(axis=0))
+
+    whole = np.concatenate([low.take(shown, axis=1), high.take(shown, axis=1)])
+    xyxy = whole.clip(0, np.tile(size, (2, 1)))
+    is_cut = (np.abs(xyxy - whole) > _EPSILON).any(axis=0)
+    cut = np.flatnonzero(is_cut)
+    if params.slanted:
+        middle, across, down = (x.T[shown[cut], None] for x in (centre, half_x, half_y))
+        outline = middle + across * _CORNERS[:, :1] + down * _CORNERS[:, 1:]
+        xyxy.T[cut], visible = _clip_outlines(outline, params.size)
     else:
-        shown, full = (x[cut, 2:] - x[cut, :2] for x in (xyxy, whole))
-        visible = (shown / full).prod(axis=1)
-    kept[cut] = visible >= min_visible - _ROUNDING
+        clipped_sides, whole_sides = (x[2:, cut] - x[:2, cut] for x in (xyxy, whole))
+        visible = (clipped_sides / whole_sides.clip(_EPSILON)).prod(axis=0)
 
-    corners = xyxy.astype(np.float32)
-    kept &= _big_enough(corners)
-    image = plan.image[layer][tile[kept]]
-    return InputBoxes(image, tiles.labels[kept].astype(np.int64), corners[kept])
+    xyxy = xyxy.astype(np.float32)
+    sides = xyxy[2:] - xyxy[:2]
+    short, long = sides.min(axis=0), sides.max(axis=0)
+    kept = np.where(is_cut | (augment.scale > 0), short > _SLIVER_SIDE, short >= 1)
+    kept[cut] &= visible >= augment.min_visible - _EPSILON
+    kept[cut] &= long[cut] < _SLIVER_ASPECT * short[cut]
+    kept &= np.take(kept_kinds, kinds[shown])
+    image, labels = (x[shown[kept]] for x in (params.image[layer].repeat(counts), labels))
+    return InputBoxes(image, labels.astype(np.int64), xyxy.T.compress(kept, axis=0))
 
 
-def _big_enough(xyxy: Floats) -> Array:
-    return InputBoxes(image=None, label=None, xyxy=xyxy).centred().big_enough
+def _clip_outlines(outline: Floats, size: Size) -> tuple[Floats, Floats]:
+    """Clip `[n, 4, 2]` parallelograms to the input: the box around each, and its fraction left.
 
-
-def _clipped(outline: Floats, size: Size) -> tuple[Floats, Floats]:
-    """For `[n, 4, 2]` turned rectangles: the box around what the input shows, and its share.
-
-    Clipping the box around all of a turned rectangle would leave it too large.
+    Clipping the box around all of a slanted outline would leave it too large.
     """
     edge = np.roll(outline, -1, axis=1) - outline
     # Each edge's start, and the points where it crosses the lines of the input's four sides.
@@ -65,16 +80,16 @@ def _clipped(outline: Floats, size: Size) -> tuple[Floats, Floats]:
     along = np.sort(np.nan_to_num(crossings).clip(0, 1), axis=2)
     along = np.concatenate([np.zeros_like(along[..., :1]), along], axis=2)
     path = (outline[:, :, None] + along[..., None] * edge[:, :, None]).reshape(-1, 4 * 5, 2)
-    # Pressed into the input, that path goes round exactly the part that shows.
-    pressed = path.clip(0, size)
-    visible = _area(pressed) / _area(outline)
+    # Clamped to the input, that path goes round exactly the part that shows.
+    clamped = path.clip(0, size)
+    visible = _area(clamped) / _area(outline).clip(_EPSILON)
 
-    # That part's corners are the points that were not pressed, and the input's own that it covers.
-    frame = (_AROUND > 0) * size
+    # That part's corners are the points that were not moved, and those of the input that it covers.
+    frame = (_CORNERS > 0) * size
     sides = _cross(edge[:, None], frame[:, None] - outline[:, None])
     covered = (sides >= 0).all(axis=2) | (sides <= 0).all(axis=2)
-    points = np.concatenate([pressed, np.broadcast_to(frame, outline.shape)], axis=1)
-    shown = np.concatenate([(np.abs(pressed - path) < _ROUNDING).all(axis=2), covered], axis=1)
+    points = np.concatenate([clamped, np.broadcast_to(frame, outline.shape)], axis=1)
+    shown = np.concatenate([(np.abs(clamped - path) < _EPSILON).all(axis=2), covered], axis=1)
     low = np.where(shown[..., None], points, size).min(axis=1)
     high = np.where(shown[..., None], points, 0).max(axis=1)
     return np.concatenate([low, high], axis=1), visible
@@ -85,6 +100,6 @@ def _cross(a: Floats, b: Floats) -> Floats:
 
 
 def _area(path: Floats) -> Array:
-    """The shoelace formula, for `[n, points, 2]`."""
+    """Measure `[n, points, 2]` polygons by the shoelace formula."""
     path = path - path[:, :1]  # small numbers lose less to rounding
     return np.abs(_cross(path, np.roll(path, -1, axis=1)).sum(axis=1)) / 2

@@ -1,8 +1,8 @@
-"""All the random draws for one batch.
+"""The augmentation settings, and the random parameters that one batch draws from them.
 
-An image is one layer, or two under mixup. A layer is a plane, with a picture in each of its four
-quadrants for a mosaic, or else in the last alone. Every picture has a corner at the origin, so no
-gap lies between them. One affine map takes the plane to the output.
+An output image is one layer, or two under mixup. A layer is a plane with a tile in each of its four
+quadrants for a mosaic, or else in the last alone. A tile is a source image with a corner at the
+origin, so no gap lies between tiles. One affine map takes the plane to the output.
 
 Points are continuous: pixel i reaches from i to i + 1. An affine map is a 3x3 matrix.
 """
@@ -21,7 +21,18 @@ from yolo_encode.core.views import Size
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.text import quote
 
-_MOST_DEGREES = 180
+Floats = NDArray[np.floating[Any]]
+Integers = NDArray[np.int64]
+
+NO_TILE = -1
+_MAX_DEGREES = {"rotate": 180, "shear": 45}  # shearing both ways by 45 degrees leaves a line
+# Quadrant q is right of the origin if q & 1, and below it if q & 2.
+_RIGHT_AND_BELOW = np.array([(False, False), (True, False), (False, True), (True, True)])
+_MIXUP_BETA = 32  # YOLOv5's: the two layers nearly always get 35% to 65% each
+_TO_GREY = np.tile([0.299, 0.587, 0.114], (3, 1))  # from a colour to the grey of its luma
+# Axes of rotation, as the matrices of their cross products.
+_VIEWING_AXIS = np.cross(np.eye(3), [0, 0, 1])
+_GREY_AXIS = np.cross(np.eye(3), np.ones(3) / np.sqrt(3))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,23 +42,25 @@ class Augment:
     All are from 0, which is off, to 1, except where noted.
 
     Args:
-        mosaic: The chance that an image is made of four pictures from its batch.
+        mosaic: The probability that an image is joined with three others.
         scale: The zoom is from `1 - scale` to `1 + scale`. Below 1.
-        shift: The most that an image moves each way, as a share of the input's side.
-        rotate: The most that it turns each way, in degrees, up to 180.
-        flip: The chance that left and right are swapped.
-        vflip: The chance that top and bottom are swapped.
-        mixup: The chance that a second image is blended in, with its boxes.
-        hue: The most that colours turn each way, as a share of the colour circle.
+        shift: The greatest translation each way, as a fraction of the input's side.
+        rotate: The greatest rotation each way, in degrees, up to 180.
+        shear: The greatest shear each way along each axis, in degrees, up to 45.
+        flip: The probability that left and right are swapped.
+        vflip: The probability that top and bottom are swapped.
+        mixup: The probability that a second image is blended in, with its boxes.
+        hue: The greatest change of hue each way, as a fraction of the colour circle.
         saturation: Saturation is multiplied by `1 - saturation` to `1 + saturation`.
         value: Brightness is multiplied by `1 - value` to `1 + value`.
-        min_visible: A box is dropped if less than this share of its area shows.
+        min_visible: A box is dropped if less than this fraction of its area shows.
     """
 
     mosaic: float = 1.0
     scale: float = 0.5
     shift: float = 0.1
     rotate: float = 0.0
+    shear: float = 0.0
     flip: float = 0.5
     vflip: float = 0.0
     mixup: float = 0.0
@@ -58,96 +71,108 @@ class Augment:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            given = getattr(self, field.name)
-            most = _MOST_DEGREES if field.name == "rotate" else 1
-            if not isinstance(given, Real) or not 0 <= float(given) <= most:
-                raise UsageError(f"{field.name} is a number from 0 to {most}, not {quote(given)}.")
+            given, limit = getattr(self, field.name), _MAX_DEGREES.get(field.name, 1)
+            if not isinstance(given, Real) or not 0 <= float(given) <= limit:
+                raise UsageError(f"{field.name} is a number from 0 to {limit}, not {quote(given)}.")
         if self.scale == 1:
             raise UsageError("scale is below 1, as the zoom goes down to 1 - scale.")
 
     @property
     def moves_boxes(self) -> bool:
-        """False if only colours change."""
-        moves = self.mosaic, self.scale, self.shift, self.rotate, self.flip, self.vflip, self.mixup
-        return any(moves)
+        """Tell whether more than the colours change."""
+        affine = self.scale, self.shift, self.rotate, self.shear, self.flip, self.vflip
+        return any((self.mosaic, self.mixup, *affine))
 
 
-Floats = NDArray[np.floating[Any]]
-Integers = NDArray[np.int64]
-
-NO_TILE = -1
-# Quadrant q is right of the origin if q & 1, and below it if q & 2.
-_RIGHT_AND_BELOW = np.array([(False, False), (True, False), (False, True), (True, True)])
-_MIXUP_BETA = 32  # YOLOv5's: the two layers nearly always get 35% to 65% each
-_GREY = np.tile([0.299, 0.587, 0.114], (3, 1))  # from a colour to the grey of its luma
-# Axes to turn about, as the matrices of their cross products.
-_VIEWING_AXIS = np.cross(np.eye(3), [0, 0, 1])
-_GREY_AXIS = np.cross(np.eye(3), np.ones(3) / np.sqrt(3))
+NO_CHANGE = Augment(**{field.name: 0 for field in fields(Augment)})
 
 
 @dataclass(frozen=True)
-class Plan:
-    """L layers for B images. The first B are the images' own, and the rest are mixed into them."""
+class AugmentParams:
+    """L layers for B images. Layer i < B starts image i, and the rest are mixed into those."""
 
     size: Size
     image: Integers  # [L]: the output image of each layer
-    weight: Floats  # [L]: its share of that image
+    weight: Floats  # [L]: its fraction of that image
     to_output: Floats  # [L, 3, 3]: from the plane to output pixels
-    source: Integers  # [L, 4]: the place in the batch of each quadrant's picture, or NO_TILE
-    corner: Floats  # [L, 4, 2]: where that picture's top left corner is in the plane
+    source: Integers  # [L, 4]: each tile's index in the pool of source images, or NO_TILE
+    corner: Floats  # [L, 4, 2]: where that image's top left corner is in the plane
     extent: Floats  # [L, 4, 2]: from there to the opposite corner; x is negative if mirrored
     colour: Floats  # [B, 3, 3]: from RGB to RGB
+    # [B]: the level that is then raised to 255. A pixel with a higher channel is raised only until
+    # that one is 255, which keeps its hue and saturation as clipping HSV's value does.
+    white: Floats
 
     @cached_property
-    def turned(self) -> bool:
-        """Whether any layer's edges are not level."""
-        return bool(self.to_output[:, 0, 1].any())
+    def slanted(self) -> bool:
+        """Tell whether any layer is rotated or sheared."""
+        return bool(self.to_output[:, [0, 1], [1, 0]].any())
 
     @cached_property
     def tile_maps(self) -> Floats:
-        """`[L, 4, 3, 3]`: from shares of a picture's width and height to output pixels."""
-        return self.to_output[:, None] @ scale_and_move(self.extent, self.corner)
+        """Map fractions of each tile's width and height to output pixels: `[L, 4, 3, 3]`."""
+        return self.to_output[:, None] @ affine(self.extent, self.corner)
 
 
-def draw_plan(
-    augment: Augment, rng: Generator, size: Size, windows: Window, mirrored: NDArray[np.bool_]
-) -> Plan:
-    """For B pictures that would fill `windows` in an input of `size`, and are `mirrored` or not."""
-    images = len(mirrored)
-    mixed = np.flatnonzero(rng.random(images) < augment.mixup)
-    share = rng.beta(_MIXUP_BETA, _MIXUP_BETA, len(mixed))
-    weight = np.concatenate([np.ones(images), share])
-    weight[mixed] -= share
-    # A second layer starts from any other picture, if the batch has one.
-    other = (mixed + rng.integers(1, max(images, 2), len(mixed))) % images
-    first = np.concatenate([np.arange(images), other])
+def draw_params(
+    augment: Augment,
+    rng: Generator,
+    size: Size,
+    batch_size: int,
+    windows: Window,
+    mirrored: NDArray[np.bool_],
+) -> AugmentParams:
+    """Draw the parameters of one batch.
+
+    Args:
+        augment: The ranges to draw from.
+        rng: The only source of randomness.
+        size: The input's width and height.
+        batch_size: The pool's first so many images are the batch's. The rest only join them.
+        windows: Where each image of the pool would lie in the input without augmentation.
+        mirrored: Whether each one's view is mirrored.
+    """
+    pool_size = len(mirrored)
+    mixed = np.flatnonzero(rng.random(batch_size) < augment.mixup)
+    blend = rng.beta(_MIXUP_BETA, _MIXUP_BETA, len(mixed))
+    weight = np.concatenate([np.ones(batch_size), blend])
+    weight[mixed] -= blend
+    # A second layer starts from any other image, if the pool has one.
+    other = (mixed + rng.integers(1, max(pool_size, 2), len(mixed))) % pool_size
+    first = np.concatenate([np.arange(batch_size), other])
 
     mosaic = rng.random(len(first)) < augment.mosaic
-    source = _partners(rng, first, images)
+    source = _draw_mosaics(rng, first, batch_size, pool_size)
     source[~mosaic] = NO_TILE
     source[~mosaic, -1] = first[~mosaic]
-    corner, extent = _tiles(source, windows, mirrored)
+    corner, extent = _place_tiles(source, windows, mirrored)
 
-    # The point of the plane that is shown in the middle. A lone picture keeps its window.
+    # The point of the plane that is shown in the middle. A lone image keeps its window.
     left = np.where(mirrored, size[0] - windows.left - windows.width, windows.left)
     alone = np.divide(size, 2) - np.stack([left, windows.top], axis=1)[first]
     anywhere = rng.uniform(-0.5, 0.5, (len(first), 2)) * size
-    to_output = _maps(augment, rng, size, middle=np.where(mosaic[:, None], anywhere, alone))
-    image, colour = np.concatenate([np.arange(images), mixed]), _colours(augment, rng, images)
-    return Plan(size, image, weight, to_output, source, corner, extent, colour)
+    to_output = _draw_maps(augment, rng, size, centre=np.where(mosaic[:, None], anywhere, alone))
+    image = np.concatenate([np.arange(batch_size), mixed])
+    colour, white = _draw_colours(augment, rng, batch_size)
+    return AugmentParams(size, image, weight, to_output, source, corner, extent, colour, white)
 
 
-def _partners(rng: Generator, first: Integers, images: int) -> Integers:
-    """`[L, 4]`: each `first` picture and three more, in any quadrants.
+def _draw_mosaics(rng: Generator, first: Integers, batch_size: int, pool_size: int) -> Integers:
+    """Join each `first` image with three more, in any quadrants: `[L, 4]`.
 
-    They follow it in a shuffled ring, so all are used equally. Fewer than four come round again.
+    They follow it in a shuffled ring in which the batch's images are evenly spaced, so all are used
+    equally. In a pool of fewer than four, images come round again.
     """
-    ring = rng.permutation(images)
-    places = np.argsort(ring)[first, None] + np.arange(4)
-    return rng.permuted(ring[places % images], axis=1)
+    older = batch_size + rng.permutation(pool_size - batch_size)
+    gaps = np.arange(batch_size) * len(older) // batch_size
+    ring = np.insert(older, gaps, rng.permutation(batch_size))
+    positions = np.argsort(ring)[first, None] + np.arange(4)
+    return rng.permuted(ring[positions % pool_size], axis=1)
 
 
-def _tiles(source: Integers, windows: Window, mirrored: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+def _place_tiles(
+    source: Integers, windows: Window, mirrored: NDArray[np.bool_]
+) -> tuple[Floats, Floats]:
     extent = np.stack([windows.width, windows.height], axis=1).astype(np.float64)[source]
     corner = np.where(_RIGHT_AND_BELOW, 0, -extent)
     corner[mirrored[source], 0] += extent[mirrored[source], 0]
@@ -155,44 +180,51 @@ def _tiles(source: Integers, windows: Window, mirrored: NDArray[np.bool_]) -> tu
     return corner, extent
 
 
-def _maps(augment: Augment, rng: Generator, size: Size, middle: Floats) -> Floats:
-    layers = len(middle)
+def _draw_maps(augment: Augment, rng: Generator, size: Size, centre: Floats) -> Floats:
+    layers = len(centre)
     zoom = 1 + rng.uniform(-augment.scale, augment.scale, (layers, 1))
     signs = np.where(rng.random((layers, 2)) < [augment.flip, augment.vflip], -1, 1)
     target = (0.5 + rng.uniform(-augment.shift, augment.shift, (layers, 2))) * size
     angle = np.radians(rng.uniform(-augment.rotate, augment.rotate, layers))
-    turn = _rotations(angle, _VIEWING_AXIS)
-    centring = scale_and_move(np.ones_like(middle), -middle)
-    return scale_and_move(zoom * signs, target) @ turn @ centring
+    shear_angles = np.radians(rng.uniform(-augment.shear, augment.shear, (layers, 2)))
+    shear = np.tile(np.eye(3), (layers, 1, 1))
+    shear[:, [0, 1], [1, 0]] = np.tan(shear_angles)
+    centring = affine(np.ones_like(centre), -centre)
+    return affine(zoom * signs, target) @ shear @ _rotations(angle, _VIEWING_AXIS) @ centring
 
 
-def _colours(augment: Augment, rng: Generator, images: int) -> Floats:
-    """Each colour is its grey plus the rest. Hue turns the rest, and saturation stretches it."""
-    hue, saturation, value = rng.uniform(-1, 1, (3, images))
-    turn = _rotations(2 * np.pi * augment.hue * hue, _GREY_AXIS)
-    rest = (1 + augment.saturation * saturation)[:, None, None] * (turn @ (np.eye(3) - _GREY))
-    matrices: Floats = (1 + augment.value * value)[:, None, None] * (_GREY + rest)
-    return matrices
+def _draw_colours(augment: Augment, rng: Generator, batch_size: int) -> tuple[Floats, Floats]:
+    """Split colours into grey and chroma, which hue rotates and saturation scales.
+
+    The matrix also darkens. Brightening is left to the white level, as a matrix would clip each
+    channel by itself, and burn bright colours to white.
+    """
+    hue, saturation, value = rng.uniform(-1, 1, (3, batch_size))
+    chroma = _rotations(2 * np.pi * augment.hue * hue, _GREY_AXIS) @ (np.eye(3) - _TO_GREY)
+    chroma *= (1 + augment.saturation * saturation)[:, None, None]
+    gain = 1 + augment.value * value
+    matrices = np.minimum(gain, 1)[:, None, None] * (_TO_GREY + chroma)
+    return matrices, np.round(255 / np.maximum(gain, 1))
 
 
 def _rotations(angle: Floats, axis: NDArray[Any]) -> Floats:
-    """`[n, 3, 3]`, by Rodrigues' formula."""
+    """Make `[n, 3, 3]` rotations about an axis, by Rodrigues' formula."""
     angle = angle[:, None, None]
     matrices: Floats = np.eye(3) + np.sin(angle) * axis + (1 - np.cos(angle)) * (axis @ axis)
     return matrices
 
 
-def scale_and_move(scale: NDArray[Any], move: NDArray[Any] | float) -> Floats:
-    """`[..., 3, 3]` affine maps from `[..., 2]` factors and offsets, x first."""
+def affine(scale: NDArray[Any], offset: NDArray[Any] | float) -> Floats:
+    """Make `[..., 3, 3]` affine maps from `[..., 2]` factors and offsets, x first."""
     maps = np.zeros((*scale.shape[:-1], 3, 3))
     maps[..., 0, 0], maps[..., 1, 1], maps[..., 2, 2] = scale[..., 0], scale[..., 1], 1
-    maps[..., :2, 2] = move
+    maps[..., :2, 2] = offset
     return maps
 
 
-def spans(maps: Floats, centre: NDArray[Any], half: NDArray[Any]) -> Floats:
-    """`[..., 4]` corners that enclose rectangles, given by `[..., 2]` centres and half sides."""
-    x, y, move = (maps[..., :2, column] for column in range(3))
-    middle = x * centre[..., :1] + y * centre[..., 1:] + move
+def bounds(maps: Floats, centre: NDArray[Any], half: NDArray[Any]) -> Floats:
+    """Map rectangles of `[..., 2]` centres and half sides, and enclose each in `[..., 4]` xyxy."""
+    x, y, offset = (maps[..., :2, column] for column in range(3))
+    mapped = x * centre[..., :1] + y * centre[..., 1:] + offset
     reach = np.abs(x) * half[..., :1] + np.abs(y) * half[..., 1:]
-    return np.concatenate([middle - reach, middle + reach], axis=-1)
+    return np.concatenate([mapped - reach, mapped + reach], axis=-1)
