@@ -1,29 +1,28 @@
-"""Where `make bench` installs ultralytics, which is only measured beside us.
-
-It has a folder of its own, as its torchvision would break other packages beside a CPU torch.
-"""
+"""The settings under which benchmarks run ultralytics, which is only measured beside us."""
 
 import os
-import sys
+import shutil
 from pathlib import Path
-
-FOLDER = Path(sys.prefix, "peer")
 
 
 def _variables(scratch: Path) -> dict[str, str]:
-    """They keep it off the network and out of the home folder."""
+    """Keep ultralytics off the network and out of the home folder."""
+    import matplotlib  # comes with ultralytics
+
     settings = scratch.absolute() / "ultralytics"
-    settings.mkdir(parents=True, exist_ok=True)
-    return {"YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(settings), "YOLO_VERBOSE": "false"}
+    (settings / "Ultralytics").mkdir(parents=True, exist_ok=True)
+    # It would download this font even when told that it is offline.
+    font = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")
+    shutil.copyfile(font, settings / "Ultralytics/Arial.ttf")
+    quiet = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
+    return {**quiet, "YOLO_CONFIG_DIR": str(settings)}
 
 
 def environment(scratch: Path) -> dict[str, str]:
-    """For a child process that imports ultralytics."""
-    paths = filter(None, [os.environ.get("PYTHONPATH"), str(FOLDER)])
-    return {**os.environ, **_variables(scratch), "PYTHONPATH": os.pathsep.join(paths)}
+    """Return the environment for a child process that imports ultralytics."""
+    return {**os.environ, **_variables(scratch)}
 
 
 def enable(scratch: Path) -> None:
-    """Let this process import ultralytics."""
+    """Prepare this process to import ultralytics."""
     os.environ.update(_variables(scratch))
-    sys.path.append(str(FOLDER))

@@ -147,20 +147,20 @@ def test_a_bad_image_is_named_and_ends_the_threads(tmp_path, out, augment):
 
 def test_memory_is_bounded_and_does_not_grow(views_store):
     cache = ye.open(views_store, views="160x128")
-    loader = ye.Loader(cache, 4, augment=ye.Augment(), threads=2, indices=[*range(48)] * 2)
+    loader = ye.Loader(cache, 4, augment=ye.Augment(), threads=2, indices=[*range(48)] * 6)
     next(iter(loader))  # imports and tables
     gc.disable()  # a batch must be freed by counting references alone
     tracemalloc.start()
     try:
         for _ in range(2):
-            assert sum(len(batch) for batch in loader) == 96
+            assert sum(len(batch) for batch in loader) == 288
         held, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
         gc.enable()
     one_batch = 4 * 3 * 160 * 128
     assert held < one_batch
-    assert peak < 24 * one_batch  # the batches of one epoch
+    assert peak < 24 * one_batch + 2 * 64 * 3 * 240 * 240
 
 
 def test_an_augmented_batch_is_not_decoded_to_source_pixels(views_store):

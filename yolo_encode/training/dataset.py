@@ -12,11 +12,12 @@ import torch
 from torch import Tensor
 from torch.utils import data
 
-from yolo_encode.core.geometry import InputBoxes
+from yolo_encode.core.geometry import Boxes, InputBoxes
 from yolo_encode.encoders.decoding import distinct, row_boxes
 from yolo_encode.encoders.rows import Rows
 from yolo_encode.store.cache import Cache, as_cache
 from yolo_encode.store.images import Pictures
+from yolo_encode.support.arrays import to_numpy
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.files import Paths, StrPath
 from yolo_encode.training.batch import Batch, Origin
@@ -55,7 +56,11 @@ class Sample(NamedTuple):
 def _boxes_of(rows: Rows) -> InputBoxes:
     if isinstance(rows, _StoredRows):
         return rows.input_boxes
-    boxes = distinct(row_boxes(rows.numpy())[0], rows.grid)
+    if rows.boxes is None:  # which loses those that had no slot
+        boxes = distinct(row_boxes(rows.numpy())[0], rows.grid)
+    else:
+        boxes = Boxes(*map(to_numpy, rows.boxes))
+        boxes = boxes.take((boxes.w > 0) & (boxes.h > 0))  # an encoder takes zeros as padding
     return InputBoxes.of(boxes, (rows.grid.width, rows.grid.height))
 
 
