@@ -82,8 +82,7 @@ def decode(source: ImageSource, exif: str = "apply", at_least: Size | None = Non
     if isinstance(source, Image.Image):
         values = _pillow_values(source)  # first, as Pillow rotates a TIFF while it loads
         header = Header(source.size, orientation_of(source))
-        orientation = header.orientation if exif == "apply" else UPRIGHT
-        return Picture(_orient(_to_rgb(values), orientation), header)
+        return Picture(_orient(_to_rgb(values), header.turn(exif)), header)
     values = np.asarray(source)
     is_image = values.ndim == 2 or (values.ndim == 3 and values.shape[2] <= 4)
     if not is_image or not values.size or values.dtype.kind not in "buif":
@@ -108,7 +107,7 @@ def _is_unread_file(source: ImageSource) -> bool:
 def _decode_file(
     data: bytes, header: Header, scan_start: int, exif: str, at_least: Size | None
 ) -> Picture:
-    orientation = header.orientation if exif == "apply" else UPRIGHT
+    orientation = header.turn(exif)
     is_jpeg = data.startswith(JPEG_START)
     cut_short = is_jpeg and data.rfind(_JPEG_END, scan_start) < 0
     with decoder_errors():

@@ -54,11 +54,14 @@ class Header(NamedTuple):
     raw_size: Size
     orientation: int = UPRIGHT  # as EXIF numbers them, from 1 to 8
 
+    def turn(self, exif: str) -> int:
+        """Give the orientation that is applied under that value of `--exif`."""
+        return self.orientation if exif == "apply" else UPRIGHT
+
     def size(self, exif: str) -> Size:
         """Give the width and height under that value of `--exif`."""
         width, height = self.raw_size
-        swapped = exif == "apply" and self.orientation in QUARTER_TURNS
-        return (height, width) if swapped else (width, height)
+        return (height, width) if self.turn(exif) in QUARTER_TURNS else (width, height)
 
 
 def open_image(path: str | os.PathLike[str]) -> BinaryIO:
