@@ -1,4 +1,4 @@
-"""The obvious way: a NumPy loop over boxes that fills dense arrays."""
+"""The baseline: a NumPy loop over boxes that fills dense arrays."""
 
 import time
 from collections.abc import Sequence
@@ -15,21 +15,21 @@ Scene = tuple[NDArray[np.float64], NDArray[np.int32]]
 
 
 def scene(cache: Cache, index: int) -> Scene:
-    """An image's plain boxes in input pixels, and their labels."""
+    """Get an image's plain boxes in input pixels, and their labels."""
     data = cache.boxes
-    own = slice(*data.offsets[index : index + 2])
-    plain = data.kinds[own] == 0
-    scaled = data.xyxy[own] * np.tile(cache.view().size, 2) / np.tile(data.sizes[index], 2)
-    return scaled[plain], data.labels[own][plain]
+    part = slice(*data.offsets[index : index + 2])
+    plain = data.kinds[part] == 0
+    scaled = data.xyxy[part] * np.tile(cache.view().size, 2) / np.tile(data.sizes[index], 2)
+    return scaled[plain], data.labels[part][plain]
 
 
-def per_box_loop(cache: Cache, one: Scene) -> list[NDArray[np.float32]]:
-    """The anchor encoder with `all` and `last`, for one image."""
+def per_box_loop(cache: Cache, scene: Scene) -> list[NDArray[np.float32]]:
+    """Encode one image as the anchor encoder does with `all` and `last`."""
     grid = cache.encoder.grid()
     levels = grid.levels
     targets = [np.zeros(grid.shape(level), np.float32) for level in levels]
     anchors = [np.array(level) for level in cache.anchors.values()]
-    for (x1, y1, x2, y2), label in zip(*one, strict=True):
+    for (x1, y1, x2, y2), label in zip(*scene, strict=True):
         cx, cy, w, h = (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
         if w < 1 or h < 1:
             continue
@@ -52,11 +52,11 @@ def stacked(targets: Sequence[list[NDArray[np.float32]]]) -> list[torch.Tensor]:
 
 
 def loop_and_stack(cache: Cache, scenes: Sequence[Scene]) -> list[torch.Tensor]:
-    return stacked([per_box_loop(cache, one) for one in scenes])
+    return stacked([per_box_loop(cache, scene) for scene in scenes])
 
 
 def tensorstore_seconds(cache: Cache, folder: Path, images: int) -> float:
-    """The time to encode the first images with the loop and write them as dense Zarr."""
+    """Time encoding the first images with the loop and writing them as dense Zarr."""
     codecs = [{"name": "bytes"}, {"name": "zstd", "configuration": {"level": 1}}]
     grid = cache.encoder.grid()
     arrays = [

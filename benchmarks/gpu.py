@@ -1,4 +1,4 @@
-"""The GPU beside the CPU of the same machine."""
+"""Benchmarks of the GPU beside the CPU of the same machine."""
 
 from collections.abc import Callable
 from functools import partial
@@ -29,7 +29,7 @@ def _synchronised(call: Callable[[Any], object]) -> Callable[[Any], None]:
 
 
 def _encoding_seconds(space: Workspace, device: Device) -> float:
-    """All boxes to rows, in a build's batches, with input and output in the device's memory."""
+    """Time encoding all boxes in a build's batches, with input and output on the device."""
     device.choose(pairs=0)
     cache, gpu = space.cache, "cuda" if device.on_gpu else None
     view, encoder = cache.view(), cache.encoder
@@ -37,14 +37,14 @@ def _encoding_seconds(space: Workspace, device: Device) -> float:
     parts = [cache.boxes.of_images(np.arange(*span)) for span in spans]
     inputs = [[on_device(x, gpu) for x in (p.xyxy, p.labels, p.image, p.sizes)] for p in parts]
 
-    def encoded(own: list[Any]) -> None:
-        boxes = to_input(own[0], own[1], own[2], own[3], view, "stretch")
-        encode(encoder.grid(), boxes, len(own[3]))
+    def encode_batch(columns: list[Any]) -> None:
+        xyxy, labels, image, sizes = columns
+        encode(encoder.grid(), to_input(xyxy, labels, image, sizes, view, "stretch"), len(sizes))
 
-    def everything(_: int) -> None:
-        list(map(encoded, inputs) if gpu else in_threads(encoded, inputs))
+    def encode_all(_: int) -> None:
+        list(map(encode_batch, inputs) if gpu else in_threads(encode_batch, inputs))
 
-    return call_seconds(_synchronised(everything), range(9))
+    return call_seconds(_synchronised(encode_all), range(9))
 
 
 def gpu(space: Workspace) -> None:
@@ -71,7 +71,7 @@ def gpu(space: Workspace) -> None:
 
 
 def _builds(space: Workspace) -> None:
-    """Whole processes. The long ones run once, which keeps this part to a few minutes."""
+    """Time whole processes. The long ones run once, which keeps this part to a few minutes."""
     tiny = space.made("tiny.json", partial(data.write_coco, images=50, boxes=400))
     for name, source, options, count, runs, target in [
         ("50 images", tiny, (), cores(), 3, None),

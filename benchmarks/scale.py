@@ -1,4 +1,4 @@
-"""Ten times COCO."""
+"""Benchmarks on ten times COCO: the build's time and memory, and readers' shared memory."""
 
 import multiprocessing
 from functools import partial

@@ -1,4 +1,4 @@
-"""Layouts, losses, decoding and scoring."""
+"""Benchmarks of layouts, losses, decoding and scoring."""
 
 import io
 import time
@@ -21,7 +21,7 @@ from benchmarks.workspace import BATCH, Workspace
 from yolo_encode.core.geometry import to_source
 from yolo_encode.encoders.tables import tables
 
-_VAL_IMAGES, _FEW_IMAGES, _BOXES_AN_IMAGE = 5000, 1000, 7.4
+_VAL_IMAGES, _FEW_IMAGES, _BOXES_PER_IMAGE = 5000, 1000, 7.4
 _PREDICTIONS = 64
 
 
@@ -46,7 +46,7 @@ def gpu_tensors(space: Workspace) -> None:
 
 
 def _source(space: Workspace, images: int, classes: int = 80) -> Path:
-    boxes = round(images * _BOXES_AN_IMAGE)
+    boxes = round(images * _BOXES_PER_IMAGE)
     write = partial(data.write_coco, images=images, boxes=boxes, classes=classes)
     return space.made(f"val-{images}-{classes}.json", write)
 
@@ -58,7 +58,7 @@ def _store(space: Workspace, images: int = _FEW_IMAGES, classes: int = 80) -> ye
 
 
 def _seconds(device: str | None, runs: int, *calls: Callable[[], object]) -> list[float]:
-    """Each call's median time. They take turns, so that a slow spell hits all alike."""
+    """Measure each call's median time. They take turns, so that a slow spell hits all alike."""
 
     def finished(call: Callable[[], object]) -> None:
         call()
@@ -74,26 +74,26 @@ def _where(device: str | None) -> str:
 
 
 def _layouts(cache: ye.Cache, device: str | None) -> None:
-    """Each beside `dense()` with as many channels, and so as many bytes."""
+    """Time each layout beside `dense()` with as many channels, and so as many bytes."""
 
     def rows(classes: int) -> ye.Rows:
-        own = cache.rows(range(BATCH))
-        own.table[:, 1] %= classes
-        own = ye.Rows(ye.Encoder(classes, cache.settings).grid(), own.table, own.offsets)
-        return own.to(device) if device else own
+        batch = cache.rows(range(BATCH))
+        batch.table[:, 1] %= classes
+        batch = ye.Rows(ye.Encoder(classes, cache.settings).grid(), batch.table, batch.offsets)
+        return batch.to(device) if device else batch
 
     for classes, layout in [
         (80, ye.Layout("x y w h conf classes", "fraction")),
         (1, ye.Layout("conf tx ty w h label", "cells", anchors_first=True)),
     ]:
-        own = rows(classes)
-        ours, plain = _seconds(device, 200, partial(own.dense, layout), own.dense)
+        batch = rows(classes)
+        ours, plain = _seconds(device, 200, partial(batch.dense, layout), batch.dense)
         work = f"Layout `{layout.channels}`, batch of {BATCH}, {_where(device)}"
         within(work, ours, "`dense()` of as many bytes", plain, 1.25)
 
 
 def _logits(rows: ye.Rows, shift: float, device: str) -> dict[int, Tensor]:
-    """Noise around `shift`, raised where the boxes are, and permuted as a convolution's output."""
+    """Make noise around `shift`, raised at the boxes, and permuted as a convolution's output."""
     torch.manual_seed(0)
     logits = {}
     for stride, target in rows.to(device).dense().items():
@@ -132,27 +132,29 @@ def _decoding(cache: ye.Cache, device: str, target: float) -> None:
 
 
 def _one_at_a_time(cache: ye.Cache, logits: dict[int, Tensor]) -> list[Any]:
-    """Each image's scores on the device, and then its NMS in NumPy."""
+    """Score each image on the device, and then run its NMS in NumPy."""
     slots, found = tables(cache.encoder.grid(), None).slots, []
     levels = [level.flatten(1, -2) for level in logits.values()]
     for image in range(len(levels[0])):
-        own = torch.cat([level[image] for level in levels])
-        best, labels = own[:, 5:].max(dim=1)
-        score = own[:, 0].sigmoid() * best.sigmoid()
+        slot_logits = torch.cat([level[image] for level in levels])
+        best, labels = slot_logits[:, 5:].max(dim=1)
+        score = slot_logits[:, 0].sigmoid() * best.sigmoid()
         chosen = torch.nonzero(score >= 0.05)[:, 0]
         chosen = chosen[score[chosen].argsort(descending=True, stable=True)[:3000]]
-        values = torch.cat([2 * own[chosen, 1:3].sigmoid() - 0.5, own[chosen, 3:5].exp()], dim=1)
+        values = torch.cat(
+            [2 * slot_logits[chosen, 1:3].sigmoid() - 0.5, slot_logits[chosen, 3:5].exp()], dim=1
+        )
         slot, label, (tx, ty, w, h) = (x.cpu().numpy() for x in (chosen, labels[chosen], values.T))
         stride, col, cell_row, anchor_w, anchor_h = (column[slot] for column in slots)
         cx, cy, w, h = (col + tx) * stride, (cell_row + ty) * stride, w * anchor_w, h * anchor_h
         x1, y1, x2, y2, area = cx - w / 2, cy - h / 2, cx + w / 2, cy + h / 2, w * h
         alive, kept = np.ones(len(slot), bool), list[int]()
         while len(kept) < 100 and alive.any():
-            kept.append(at := int(alive.argmax()))
-            shared = np.maximum(np.minimum(x2, x2[at]) - np.maximum(x1, x1[at]), 0)
-            shared *= np.maximum(np.minimum(y2, y2[at]) - np.maximum(y1, y1[at]), 0)
-            alive &= (label != label[at]) | (shared <= 0.5 * (area + area[at] - shared))
-            alive[at] = False
+            kept.append(i := int(alive.argmax()))
+            shared = np.maximum(np.minimum(x2, x2[i]) - np.maximum(x1, x1[i]), 0)
+            shared *= np.maximum(np.minimum(y2, y2[i]) - np.maximum(y1, y1[i]), 0)
+            alive &= (label != label[i]) | (shared <= 0.5 * (area + area[i] - shared))
+            alive[i] = False
         xyxy = np.stack([x1, y1, x2, y2], axis=1)[kept]
         found.append(to_source(xyxy, cache.boxes.sizes[image], cache.view(), "stretch"))
     return found
@@ -176,17 +178,17 @@ def scoring(space: Workspace) -> None:
 
 
 def _detections(cache: ye.Cache) -> dict[int, ye.Detections]:
-    """Ever worse copies of each image's boxes, or in an image without any of the next box."""
+    """Make ever worse copies of each image's boxes. An image without any copies the next box."""
     rng, boxes, found = np.random.default_rng(0), cache.boxes, {}
     scores = np.sort(rng.random((len(cache), 100), np.float32))[:, ::-1].copy()
     for index, (start, stop) in enumerate(zip(boxes.offsets, boxes.offsets[1:], strict=False)):
-        own = (start + np.arange(100) % max(stop - start, 1)) % len(boxes.labels)
-        sides = boxes.xyxy[own, 2:] - boxes.xyxy[own, :2]
+        copied = (start + np.arange(100) % max(stop - start, 1)) % len(boxes.labels)
+        sides = boxes.xyxy[copied, 2:] - boxes.xyxy[copied, :2]
         shift = sides * rng.normal(0, np.linspace(0.05, 1, 100)[:, None], (100, 2))
         labels = np.where(
-            rng.random(100) < 0.3, rng.integers(len(cache.classes), size=100), boxes.labels[own]
+            rng.random(100) < 0.3, rng.integers(len(cache.classes), size=100), boxes.labels[copied]
         )
-        columns = boxes.xyxy[own] + np.tile(shift, 2), labels, scores[index]
+        columns = boxes.xyxy[copied] + np.tile(shift, 2), labels, scores[index]
         found[index] = ye.Detections(*map(torch.from_numpy, columns))
     return found
 
@@ -194,14 +196,14 @@ def _detections(cache: ye.Cache) -> dict[int, ye.Detections]:
 def _cocoeval(source: Path, cache: ye.Cache, found: dict[int, ye.Detections]) -> float:
     results = [
         [int(cache.ids[index]), x1, y1, x2 - x1, y2 - y1, score, label + 1]
-        for index, own in found.items()
-        for (x1, y1, x2, y2), label, score in zip(*(x.tolist() for x in own), strict=True)
+        for index, detections in found.items()
+        for (x1, y1, x2, y2), label, score in zip(*(x.tolist() for x in detections), strict=True)
     ]
     with redirect_stdout(io.StringIO()):
         truth = COCO(source)
-        judge = COCOeval(truth, truth.loadRes(np.array(results)), "bbox")
-        judge.params.maxDets, judge.params.areaRng = [100], [[0, 1e10]]
-        judge.evaluate()
-        judge.accumulate()
-    precision = judge.eval["precision"]
+        evaluator = COCOeval(truth, truth.loadRes(np.array(results)), "bbox")
+        evaluator.params.maxDets, evaluator.params.areaRng = [100], [[0, 1e10]]
+        evaluator.evaluate()
+        evaluator.accumulate()
+    precision = evaluator.eval["precision"]
     return float(precision[precision >= 0].mean())

@@ -17,11 +17,11 @@ with tempfile.TemporaryDirectory() as folder:
     (x1, y1, x2, y2), rows = cache.boxes.xyxy[0], cache.rows([0])
     first_slot = rows.grid.levels[-1].first
     row = rows.table[(rows.label == 1) & (rows.slot >= first_slot)][0]
-    picture = Image.open("sample_data/images/scene00.png")
+    image = Image.open("sample_data/images/scene00.png")
 
 cell, anchor = divmod(int(row[0]) - first_slot, 3)
 (cell_row, cell_col), (anchor_w, anchor_h) = divmod(cell, 13), cache.anchors[32][anchor]
-across, down = 416 / picture.width, 416 / picture.height
+across, down = 416 / image.width, 416 / image.height
 left, top, w, h = x1 * across, y1 * down, (x2 - x1) * across, (y2 - y1) * down
 cx, cy = left + w / 2, top + h / 2
 
@@ -31,10 +31,10 @@ titles = ["1. Source: 320 x 240", "2. View: 416x416", "3. Slot: a cell and an an
 for panel, title in zip(panels, titles, strict=True):
     panel.set_title(title, loc="left")
     panel.set_axis_off()
-source.imshow(picture, extent=(0, picture.width, picture.height, 0))
+source.imshow(image, extent=(0, image.width, image.height, 0))
 source.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color=BOX, lw=2))
 for panel, alpha in ((view, 1), (grid, 0.45)):
-    panel.imshow(picture, extent=(0, 416, 416, 0), alpha=alpha)
+    panel.imshow(image, extent=(0, 416, 416, 0), alpha=alpha)
     panel.add_patch(Rectangle((left, top), w, h, fill=False, color=BOX, lw=2))
     panel.plot(cx, cy, "o", color=BOX, ms=4)
 grid.hlines(range(0, 417, 32), 0, 416, "grey", lw=0.5)
