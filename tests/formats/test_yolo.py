@@ -98,6 +98,20 @@ def test_invalid_boxes_are_named_as_written(tmp_path, line, cause):
         read_yolo(tmp_path, strict=True)
 
 
+def test_plain_files_read_as_they_do_line_by_line(tmp_path):
+    rng = np.random.default_rng(0)
+    for i, ending in enumerate(["\n", "\r\n", " \n"] * 3):
+        lines = [f"{n % 3} {x:.17f} {y:.3f} 0.2 1" for n, (x, y) in enumerate(rng.random((i, 2)))]
+        write(tmp_path / f"{i}.txt", ending.join(lines) + ending * (i % 2))
+        write_image(tmp_path / f"{i}.png", (200, 100))
+    plain = read_yolo(tmp_path, bbox="cxcywh")
+    write(tmp_path / "0.txt", "# no longer plain")
+    other = read_yolo(tmp_path, bbox="cxcywh")
+    assert (plain.counts.kept, plain.findings) == (36, other.findings)
+    for column in ("offsets", "xyxy", "labels"):
+        assert np.array_equal(getattr(plain, column), getattr(other, column))
+
+
 def test_a_centre_stays_exactly_where_it_was_written(tmp_path):
     widths = np.random.default_rng(0).uniform(0.01, 0.5, 200).round(6)
     data = read_yolo(dataset(tmp_path, "".join(f"0 0.25 0.75 {w} {w}\n" for w in widths)))

@@ -19,18 +19,15 @@ def parse_labels(
 ) -> list[Row]:
     """Parse what `read_label_file` returned. A polygon gives the cx, cy, w, h around it."""
     rows = []
-    for line_number, (class_id, *values) in split_lines(content, 5 if lines == "box" else None):
-        try:
-            if len(values) != 4 and keypoint_numbers is not None and lines is None:
-                values = _without_keypoints(values, keypoint_numbers)
-            if is_polygon := len(values) != 4:
-                _check_polygon(values, lines)
-            if max(values) > _MAX_FRACTION:
-                _refuse_pixels(values)
-        except BadFile as error:
-            raise BadFile(f"line {line_number}: {error}") from None
-        box = _enclosing_box(values) if is_polygon else values
-        rows.append([class_id, *box, line_number, is_polygon])
+    for line_number, row in split_lines(content, 5 if lines == "box" else None):
+        is_polygon = False
+        if len(row) != 5 or max(row[1:]) > _MAX_FRACTION:
+            try:
+                row[1:], is_polygon = _to_box(row[1:], lines, keypoint_numbers)
+            except BadFile as error:
+                raise BadFile(f"line {line_number}: {error}") from None
+        row += line_number, is_polygon
+        rows.append(row)
     return rows
 
 
@@ -67,19 +64,34 @@ def _parse_word(word: str) -> float:
     return value
 
 
-def _without_keypoints(values: list[float], keypoint_numbers: int) -> list[float]:
-    if len(values) != 4 + keypoint_numbers:
-        raise BadFile(
-            f"it has {len(values)} numbers after the class, "
-            f"where kpt_shape calls for {4 + keypoint_numbers}"
-        )
-    return values[:4]
+def _to_box(
+    values: list[float], lines: str | None, keypoint_numbers: int | None
+) -> tuple[list[float], bool]:
+    """Reduce the numbers after the class to four, and tell whether they were a polygon."""
+    if len(values) != 4 and keypoint_numbers is not None and lines is None:
+        if len(values) != 4 + keypoint_numbers:
+            raise BadFile(
+                f"it has {len(values)} numbers after the class, "
+                f"where kpt_shape calls for {4 + keypoint_numbers}"
+            )
+        values = values[:4]
+    if len(values) != 4:
+        _check_polygon(values, lines)
+    if max(values) > _MAX_FRACTION:
+        _refuse_pixels(values)
+    if len(values) == 4:
+        return values, False
+    if not math.isfinite(sum(values)):
+        return NO_BOX, True
+    xs, ys = values[0::2], values[1::2]
+    x1, y1, x2, y2 = min(xs), min(ys), max(xs), max(ys)
+    return [(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1], True
 
 
 def _check_polygon(values: list[float], lines: str | None) -> None:
     """Refuse numbers that are no polygon, with advice that loses no part of the shape."""
     # Keypoints are x, y and a visibility. No polygon has 2 among its fractions.
-    has_keypoints = lines is None and 2 in values[6::3] and _has_visibilities(values)
+    has_keypoints = lines is None and _has_visibilities(values) and 2 in values[6::3]
     if len(values) > 4 and len(values) % 2 == 0 and not has_keypoints:
         return
     advice = "A line is `class cx cy w h`, or a class and pairs of x and y"
@@ -99,14 +111,6 @@ def _refuse_pixels(values: list[float]) -> None:
             "its coordinates seem to be in pixels. YOLO labels are fractions: divide them by the "
             "image's width and height"
         )
-
-
-def _enclosing_box(polygon: list[float]) -> list[float]:
-    if not all(map(math.isfinite, polygon)):
-        return NO_BOX
-    xs, ys = polygon[0::2], polygon[1::2]
-    x1, y1, x2, y2 = min(xs), min(ys), max(xs), max(ys)
-    return [(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1]
 
 
 def look_like_boxes(long_lines: list[list[float]]) -> bool:

@@ -1,5 +1,6 @@
 """Parsing a YOLO source into columns, with each class number given its name."""
 
+import re
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -12,7 +13,6 @@ from yolo_encode.formats.files import image_ids, storable
 from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.parsed import BadFile, Parsed
 from yolo_encode.formats.yolo.lines import (
-    Row,
     look_like_boxes,
     looks_like_box,
     parse_labels,
@@ -25,6 +25,7 @@ from yolo_encode.support.parallel import Progress, in_processes
 from yolo_encode.support.text import printable, quote
 
 _FILES_PER_TASK = 2000
+_PLAIN = re.compile(rb"(?:\d++(?: [01](?:\.\d++)?+){4} ?(?:\r?\n|\Z))*+")  # a file of only boxes
 _SAMPLED_BOXES, _SAMPLED_FILES, _SAMPLED_LINES = 10_000, 64, 8
 # Rounding errors would move a centre across a cell's edge. Sums of these tiny steps have none.
 _STEPS_PER_PIXEL = np.array([2.0**30, 2.0**30, 2.0**29, 2.0**29])
@@ -92,17 +93,24 @@ def _parse_files(
     source: YoloSet, options: ReadOptions, start: int
 ) -> tuple[Floats, list[int | str]]:
     """Return one task's rows, and for each file its number of rows or what is wrong with it."""
-    rows: list[Row] = []
+    contents = source.contents[start : start + _FILES_PER_TASK]
+    files = [x.splitlines() for x in contents if isinstance(x, bytes) and _PLAIN.fullmatch(x)]
+    if len(files) == len(contents) and any(files):  # the usual case, at three times the speed
+        line_numbers = [n for lines in files for n in range(1, len(lines) + 1)]
+        table = np.loadtxt([line for lines in files for line in lines], ndmin=2)
+        return np.c_[table, line_numbers, np.zeros(len(table))], [*map(len, files)]
+    values: list[float] = []
     outcomes: list[int | str] = []
-    for content in source.contents[start : start + _FILES_PER_TASK]:
+    for content in contents:
         try:
             file_rows = parse_labels(content, options.lines, source.config.keypoint_numbers)
         except BadFile as error:
             outcomes.append(str(error))
         else:
             outcomes.append(len(file_rows))
-            rows += file_rows
-    return np.array(rows, np.float64).reshape(-1, 7), outcomes
+            for row in file_rows:
+                values += row
+    return np.array(values, np.float64).reshape(-1, 7), outcomes
 
 
 def _bad_images(source: YoloSet, good: list[int]) -> dict[int, str]:
