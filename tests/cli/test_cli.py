@@ -1,6 +1,7 @@
 """Options, messages and limits of the build commands."""
 
 import os
+import re
 import resource
 import subprocess
 import sys
@@ -13,45 +14,21 @@ from tests.helpers import (
     annotation,
     coco_file,
     finish,
+    image,
     refusal,
     run,
     run_json,
     start,
     voc_folder,
     write,
+    write_image,
 )
+from yolo_encode.cli import cli
 from yolo_encode.core.anchors import parse_anchors
 from yolo_encode.support import limits
 
 VOC = ["voc", SAMPLE / "voc"]
 COCO = ["coco", SAMPLE / "coco/train.json"]
-
-
-def test_the_summary_accounts_for_every_box(out):
-    last = ["--collisions", "last"]
-    result = run_json(*COCO, "-o", out, "--device", "cpu", *last)
-    assert (result["status"], result["device"], result["images"]) == ("built", "cpu", 48)
-    counts = {"read": 161, "kept": 159, "difficult": 1, "crowd": 1, "unlisted": 0, "invalid": 0}
-    assert result["boxes"] == counts
-    assert result["views"] == {"416x416": {"encoded": 158, "tiny": 0, "lost": 1, "unmatched": 0}}
-
-    text = run(*COCO, "-o", out, *last).stdout
-    for words in (
-        "up to date",
-        "161 boxes read: 159 kept",
-        "1 lost",
-        "--collisions match",
-    ):
-        assert words in text
-    assert run(*COCO, "-o", out, "--quiet").output == ""
-    assert run_json(*COCO, "-o", out)["views"]["416x416"]["lost"] == 0
-
-
-def test_boxes_that_fit_no_anchor(tmp_path, out):
-    source = coco_file(tmp_path / "a.json", [annotation(), annotation(bbox=[0, 0, 99, 0.3])])
-    text = run("coco", source, "-o", out, "--assign", "ratio", "--collisions", "last").stdout
-    assert "1 fit no anchor" in text
-    assert "--anchors auto" in text
 
 
 def test_both_formats_of_the_sample_agree(tmp_path):
@@ -214,14 +191,32 @@ def test_version_and_public_names():
     assert all(getattr(yolo_encode, name).__name__ == name for name in yolo_encode.__all__)
 
 
-def test_a_rebuild_says_what_trained_weights_depend_on(tmp_path, out):
-    source = coco_file(tmp_path / "a.json", categories={1: "cat", 3: "dog"})
-    command = ["coco", source, "-o", out, "--size", 32, "--no-dense"]
-    run_json(*command)
-    coco_file(source, categories={1: "cat", 2: "cow", 3: "dog"})
-    text = run(*command).stdout
-    assert "renumbered, for 'dog'" in text and "anchors changed" not in text
-    text = run(*command, "--anchors", "yolov4").stdout
-    assert "anchors changed" in text and "renumbered" not in text
-    result = run_json(*command, "--classes", "cat,dog,cow")
-    assert (result["renumbered"], result["anchors_changed"]) == (["dog", "cow"], True)
+@pytest.mark.parametrize("command", ["", *cli.commands])
+def test_help_opens_with_an_example(command):
+    before_options = re.split("(?i)options:", run(*command.split(), "--help").stdout)[0]
+    assert f"\n    yolo-encode {command}" in before_options
+
+
+def test_the_list_of_commands_cuts_no_sentence():
+    assert "..." not in run("--help").stdout.partition("Commands:")[2]
+
+
+def test_help_puts_the_common_options_first():
+    common, _, rest = run("yolo", "--help").stdout.partition("Reading:")
+    flags = re.findall(r"^  (?:-o, )?(--[\w-]+)", common, re.M)
+    assert flags == ["--output", "--split", "--classes", "--size", "--like", "--images"]
+    assert rest.index("Storing:") < rest.index("  --flip") < rest.index("Running:")
+
+
+def test_accents_in_an_ascii_locale(tmp_path):
+    write_image(tmp_path / "été/é.png", (100, 80))
+    coco_file(tmp_path / "é.json", images=[image(file_name="été/é.png")], categories={1: "é"})
+    ascii_locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    for command, expected in {
+        "coco é.json -o é.zarr --size 32 --rename é=è --classes è,ü": "1 box, 2 classes",
+        "info é.zarr": "rename             é=è",
+        "verify é.zarr": "1 image checked",
+    }.items():
+        process = start(*command.split(), env=ascii_locale, cwd=tmp_path, encoding="utf-8")
+        _, stdout, stderr = finish(process)
+        assert expected in stdout, stderr

@@ -1,7 +1,6 @@
-"""`diff`, and the search for overlapping boxes that it shares with `report`."""
+"""The command `diff`."""
 
 import random
-from itertools import combinations
 
 import numpy as np
 import pytest
@@ -17,11 +16,11 @@ from tests.helpers import (
     refusal,
     run,
     run_json,
+    write,
     write_image,
 )
-from yolo_encode.inspection import overlaps
-from yolo_encode.inspection.diff.boxes import Change
-from yolo_encode.inspection.diff.drawing import COLOURS
+from yolo_encode.inspection.diff import match
+from yolo_encode.inspection.drawing import GREEN, RED
 
 BOX, FAR = [10, 20, 40, 40], [60, 5, 30, 10]
 NOTHING = {"added": 0, "removed": 0, "moved": 0, "relabelled": 0}
@@ -33,12 +32,13 @@ def store(tmp_path):
 
     def make(name, scenes, classes=("cat", "dog"), side=100, **options):
         images = [
-            image(id=n, file_name=own, width=side, height=side) for n, (own, _) in enumerate(scenes)
+            image(id=n, file_name=file, width=side, height=side)
+            for n, (file, _) in enumerate(scenes)
         ]
         boxes = [
             annotation(image_id=n, category_id=classes.index(label), bbox=box, **dict(more))
-            for n, (_, own) in enumerate(scenes)
-            for label, box, *more in own
+            for n, (_, objects) in enumerate(scenes)
+            for label, box, *more in objects
         ]
         source = coco_file(tmp_path / f"{name}.json", boxes, images, dict(enumerate(classes)))
         build(source, tmp_path / name, **{"size": 32, "encoder": "v1", "dense": False} | options)
@@ -78,7 +78,7 @@ def test_reordering_is_no_change_even_where_names_repeat(store):
         return rng.choice(["cat", "dog"]), [rng.randrange(50), rng.randrange(50), 30, 30]
 
     scenes = [(f"{n % 7}.jpg", [box() for _ in range(n % 5)]) for n in range(30)]
-    shuffled = [(name, own[::-1]) for name, own in rng.sample(scenes, len(scenes))]
+    shuffled = [(name, boxes[::-1]) for name, boxes in rng.sample(scenes, len(scenes))]
     old = store("old", scenes)
     assert "No changes: 30 images" in run("diff", old, store("new", shuffled)).stdout
     shuffled[3][1].append(("cat", FAR))
@@ -110,7 +110,7 @@ def test_a_store_of_format_1(store):
 
 
 def test_output_stays_short_when_everything_changed(store, monkeypatch):
-    monkeypatch.setattr(overlaps, "_BLOCK_BOXES", 500)
+    monkeypatch.setattr(match, "_BLOCK_BOXES", 500)
     classes = [f"class {n}" for n in range(100)]
 
     def scenes(shift):
@@ -133,45 +133,62 @@ def test_names_stay_text_in_markdown(store):
     tokens = MarkdownIt().enable("table").parse(run("diff", old, new, "--markdown").stdout)
     inline = [child for token in tokens for child in token.children or []]
     assert {child.type for child in inline} == {"text", "code_inline"}
-    assert not set("@#|`[*") & set("".join(own.content for own in inline if own.type == "text"))
-    code = [own.content for own in inline if own.type == "code_inline"]
+    assert not set("@#|`[*") & set("".join(node.content for node in inline if node.type == "text"))
+    code = [node.content for node in inline if node.type == "code_inline"]
     # Each is named as a class and as an image in the list, and three times in the tables.
     assert [code.count(name.replace("\n", "\\n")) for name in names] == [5] * len(names)
 
 
-def test_pictures_show_before_and_after(store, tmp_path):
+def test_the_sheet_shows_before_and_after(store, tmp_path):
     write_image(tmp_path / "a.jpg", (100, 100), colour="black")
     old = store("old", [("a.jpg", [("cat", BOX)]), ("missing.jpg", [])])
     new = store("new", [("a.jpg", [("cat", FAR)])])
     result = run("diff", old, new, "-o", tmp_path / "d.png")
     assert "2 images, before and after.\n1 on a blank canvas" in result.stdout
     with Image.open(tmp_path / "d.png") as sheet:
-        pixels = np.asarray(sheet)
-    for change, left in ((Change.REMOVED, 20 + 0.1 * 448), (Change.ADDED, 476 + 0.6 * 448)):
-        columns = np.flatnonzero((pixels == COLOURS[change]).all(axis=2).any(axis=0))
+        pixels = np.asarray(sheet)[60:]  # below the legend
+    for colour, left in ((RED, 16 + 0.1 * 448), (GREEN, 468 + 0.6 * 448)):
+        columns = np.flatnonzero((pixels == colour).all(axis=2).any(axis=0))
         assert columns.min() == pytest.approx(left, abs=2)
     assert "0 images" in run("diff", old, old, "-o", tmp_path / "d.png").stdout
     assert "must end in .png" in refusal("diff", old, new, "-o", tmp_path / "old.json", code=2)
     assert "not both" in refusal("diff", old, new, "--json", "--markdown", code=2)
 
 
-@pytest.mark.parametrize("least", [0.1, 0.5, 0.8])
-def test_overlaps_are_those_of_a_plain_loop(least):
-    rng = np.random.default_rng(1)
-    low = rng.integers(0, 60, (2, 150))
-    corners = np.vstack([low, low + rng.integers(1, 40, (2, 150))]).repeat(2, axis=1) * 1.0
-    corners[2:] += rng.random((2, 300))
-    group, expected = rng.choice(3, 300, p=[0.7, 0.25, 0.05]), {}
-    for (i, a), (j, b) in combinations(enumerate(corners.T.tolist()), 2):
-        width, height = (max(min(a[k + 2], b[k + 2]) - max(a[k], b[k]), 0) for k in (0, 1))
-        union = sum((c[2] - c[0]) * (c[3] - c[1]) for c in (a, b)) - width * height
-        if group[i] == group[j] and width * height / union >= least:
-            expected[i, j] = width * height / union
-    found = list(zip(*overlaps.overlapping(corners, group, least), strict=True))
-    assert len(found) == len(expected) > 20
-    assert {(min(i, j), max(i, j)): iou for i, j, iou in found} == pytest.approx(expected)
+@pytest.mark.parametrize("folder", ["train/dawn", "train/night", "train"])
+def test_a_new_folder_beside_the_only_one_leaves_its_images_matched(tmp_path, folder):
+    def add_frames(folder, x):
+        for n in range(4):
+            write_image(tmp_path / f"data/images/{folder}/{n}.jpg", (100, 80))
+            write(tmp_path / f"data/labels/{folder}/{n}.txt", f"0 {x} 0.5 0.2 0.{n + 1}" * (n > 0))
+
+    source = write(tmp_path / "data/data.yaml", "train: images/train\nnames: [cat]")
+    add_frames("train/day", 0.3)
+    run_json("yolo", source, "-o", tmp_path / "old", "--size", 32)
+    add_frames(folder, 0.7)
+    write(tmp_path / "data/labels/train/day/3.txt", "0 0.32 0.5 0.2 0.4")
+    run_json("yolo", source, "-o", tmp_path / "new", "--size", 32)
+
+    found = run_json("diff", tmp_path / "old", tmp_path / "new")
+    assert found["images"] == {"added": 4, "removed": 0}
+    assert found["boxes"] == NOTHING | {"added": 3, "moved": 1}
+    assert not any("day" in name for name in found["names"]["added"])
+    assert [name[-9:] for name in found["names"]["edited"]] == ["day/3.jpg"]
+    back = run_json("diff", tmp_path / "new", tmp_path / "old")
+    assert back["boxes"] == NOTHING | {"removed": 3, "moved": 1}
 
 
-def test_a_heap_of_boxes_gives_pairs_in_proportion():
-    corners = np.random.default_rng(0).random((4, 3000)) + np.array([[0], [0], [90], [90]])
-    assert len(overlaps.overlapping(corners, np.zeros(3000, int), 0.8).iou) <= 64 * 3000
+def test_images_of_another_folder_are_other_images(store):
+    old = store("old", [("day/a.jpg", [("cat", BOX)])])
+    found = run_json("diff", old, store("new", [("night/a.jpg", [("cat", BOX)])]))
+    assert found["images"] == {"added": 1, "removed": 1}
+
+
+def test_tiles_are_matched_by_their_corners(store, tmp_path):
+    write_image(tmp_path / "a.jpg", (128, 128))
+    tiling = {"side": 128, "tile": 64, "tile_overlap": 0}
+    old = store("old", [("a.jpg", [("cat", BOX)])], **tiling)
+    new = store("new", [("a.jpg", [("cat", [74, 20, 40, 40])])], **tiling)
+    found = run_json("diff", old, new)
+    assert found["boxes"] == NOTHING | {"added": 1, "removed": 1}
+    assert found["names"]["edited"] == ["a.jpg at 0,0", "a.jpg at 64,0"]

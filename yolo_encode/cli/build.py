@@ -58,7 +58,8 @@ def build_command(source_format: Format) -> click.Command:
 
     train, val = map(_EXAMPLE_SOURCES.get(name, "{}").format, ("train", "val"))
     text = _HELP.format(name=name, sources=source_format.sources, train=train, val=val)
-    return GroupedCommand(name, groups, callback=partial(_run, name), help=text)
+    short = f"Build a store from {source_format.sources.partition(':')[0]}."
+    return GroupedCommand(name, groups, callback=partial(_run, name), help=text, short_help=short)
 
 
 def _run(

@@ -1,84 +1,83 @@
-"""The commands `info` and `verify`."""
+"""The commands `info` and `verify`, which print what a store holds and whether it is whole."""
 
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
-from yolo_encode.cli import terminal
+from yolo_encode.cli import summary, terminal
 from yolo_encode.cli.options import IMAGES
-from yolo_encode.cli.summary import content_lines, finding_lines, target_lines
+from yolo_encode.cli.terminal import Attention
 from yolo_encode.core.anchors import format_anchors
 from yolo_encode.store.locations import locate
-from yolo_encode.store.manifest import plain
+from yolo_encode.support.options import declared, in_use
 from yolo_encode.support.text import count
 
 if TYPE_CHECKING:
-    from yolo_encode.inspection.description import Description
-    from yolo_encode.inspection.verifying import Verdict
+    from yolo_encode.inspection.verify import Verdict
+    from yolo_encode.store.reading import Store
 
-_MOST_SHOWN = 20
+_MAX_LISTED = 20
 
 
-@click.command(cls=terminal.Command, params=[terminal.JSON])
+@terminal.command("info train.zarr", terminal.JSON)
 @click.argument("store")
 def info(store: str, as_json: bool) -> None:
     """Show a store's settings, classes, arrays and findings."""
-    from yolo_encode.inspection.description import describe
+    from yolo_encode.inspection.info import describe
+    from yolo_encode.store.reading import open_store
 
-    described = describe(locate(store))
+    opened = open_store(locate(store), views=[])
     if as_json:
-        terminal.echo_json(described.as_json())
+        terminal.echo_json(describe(opened))
     else:
-        terminal.echo(_info_lines(described))
+        terminal.echo(_info_lines(opened))
 
 
-def _info_lines(described: "Description") -> Iterator[str]:
-    manifest = described.manifest
-    yield from content_lines(described.name, described.contents)
-    yield from target_lines(manifest)
+def _info_lines(store: "Store") -> Iterator[str]:
+    from yolo_encode.inspection.info import count_classes, format_setting, list_arrays
+
+    manifest, settings = store.manifest, store.manifest.settings
+    yield from summary.content_lines(str(store.contents.location), store.contents)
+    yield from summary.target_lines(manifest)
     yield f"  Format {manifest.format}, key {manifest.key}, encoded on {manifest.summary.device}"
 
     yield "Settings"
-    settings: dict[str, Any] = plain(manifest.settings) | {
-        "sizes": [f"{width}x{height}" for width, height in manifest.settings.sizes],
-        "anchors": format_anchors(manifest.anchors) or None,
-        "classes": "given" if manifest.settings.classes else "from the annotations",
-    }
-    for name, value in settings.items():
-        text = " ".join(value) if isinstance(value, list | tuple) else str(value)
-        if value is not None and text:
-            yield f"  {name:<15}{text}"
+    values = {name: getattr(settings, name) for name in ("source_format", *declared(settings))}
+    values["anchors"] = format_anchors(manifest.anchors) or None
+    values["classes"] = "given" if settings.classes else "from the annotations"
+    for name, value in values.items():
+        if in_use(value):
+            yield f"  {name:<18} {format_setting(value)}"
 
     yield "Classes"
     yield f"  {'label':>5} {'kept':>10} {'left out':>9}  name"
-    for label, own in enumerate(described.classes):
-        yield f"  {label:>5} {own.kept:>10,} {own.left_out:>9,}  {own.name}"
+    for label, counts in enumerate(count_classes(store)):
+        yield "  {:>5} {kept:>10,} {left_out:>9,}  {name}".format(label, **counts)
 
     yield "Arrays"
-    width = max(len(array.path) for array in described.arrays)
-    for path, shape, dtype, size in described.arrays:
-        yield f"  {path:<{width}} {shape!s:<26} {dtype:<8} {size:>15,} bytes"
+    arrays = list_arrays(store.contents)
+    width = max(len(array["path"]) for array in arrays)
+    for array in arrays:
+        yield "  {path:<{}} {shape!s:<26} {dtype!s:<8} {bytes:>15,} bytes".format(width, **array)
 
-    yield "Findings" if described.findings else "No findings"
-    yield from finding_lines(manifest.summary.findings, described.findings, described.sources)
+    findings = store.findings()
+    yield "Findings" if findings else "No findings"
+    yield from summary.finding_lines(manifest.summary.findings, findings, store.source_names)
 
 
-@click.command(cls=terminal.Command, params=[IMAGES, terminal.JSON])
+@terminal.command("verify train.zarr", IMAGES, terminal.JSON)
 @click.argument("store")
 def verify(store: str, images: list[str] | None, as_json: bool) -> None:
-    """Check every file, encode the boxes again, and decode the images."""
-    from yolo_encode.inspection import verifying
+    """Check a store's files, targets and images."""
+    from yolo_encode.inspection.verify import verify as verify_store
 
     location = locate(store)
-    verdict = verifying.verify(location, images, terminal.progress())
+    verdict = verify_store(location, images, terminal.progress())
     if as_json:
         terminal.echo_json({"ok": verdict.ok, **asdict(verdict)})
-    elif verdict.damage:
-        lines = [f"{location} is damaged:", *(f"  {what}" for what in verdict.damage)]
-        terminal.echo([*lines, "Rebuild it by running its build command with --force."])
     else:
         terminal.echo(_verdict_lines(verdict, str(location)))
     if not verdict.ok:
@@ -86,24 +85,26 @@ def verify(store: str, images: list[str] | None, as_json: bool) -> None:
 
 
 def _verdict_lines(verdict: "Verdict", store: str) -> Iterator[str]:
-    yield (
-        f"{store} is whole: {count(verdict.files, 'file')} checked, "
-        f"{count(verdict.views_encoded, 'view')} encoded again."
-    )
+    if verdict.damage:
+        yield Attention(f"{store} is damaged:")
+        yield from (f"  {line}" for line in verdict.damage)
+        yield "Rebuild it by running its build command with --force."
+        return
+    files, views = count(verdict.files, "file"), count(verdict.views_encoded, "view")
+    yield f"{store} is whole: {files} checked, {views} encoded again."
     if verdict.images_stored:
         yield f"{count(verdict.images_stored, 'stored image')} checked."
         return
-    yield (
+    line = (
         f"{count(verdict.images_checked, 'image')} checked, {len(verdict.wrong_images):,} wrong, "
         f"{verdict.images_not_found:,} not found."
     )
-    cut_short = [
-        f"{path} is cut short: it lacks its last bytes, but loads." for path in verdict.cut_short
-    ]
+    yield line if verdict.ok else Attention(line)
+    cut_short = [f"{p} is cut short: it lacks its last bytes but loads." for p in verdict.cut_short]
     for lines in (verdict.wrong_images, verdict.missing_images, cut_short):
-        yield from (f"  {line}" for line in lines[:_MOST_SHOWN])
-        if len(lines) > _MOST_SHOWN:
-            yield f"  and {len(lines) - _MOST_SHOWN:,} more (--json lists them all)"
+        yield from (f"  {line}" for line in lines[:_MAX_LISTED])
+        if len(lines) > _MAX_LISTED:
+            yield f"  and {len(lines) - _MAX_LISTED:,} more (--json lists them all)"
     if verdict.images_turned:
         yield (
             f"EXIF turns {count(verdict.images_turned, 'image')}. Check with `show` that the boxes "

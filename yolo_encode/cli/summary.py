@@ -9,7 +9,6 @@ from yolo_encode.cli.terminal import Attention, echo
 from yolo_encode.core.summary import (
     FINDING_TITLES,
     Finding,
-    TileCounts,
     ViewCounts,
     in_bytes,
     nonzero_counts,
@@ -60,18 +59,9 @@ def content_lines(headline: str, contents: Contents) -> Iterator[str]:
         line = f"  {count(kinds.pop('read'), 'box')} read: {nonzero_counts(kinds)}"
         yield Attention(line) if boxes.invalid or boxes.unlisted else line
     if tiles:
-        yield from _tile_lines(tiles)
-
-
-def _tile_lines(tiles: TileCounts) -> Iterator[str]:
-    shown = {"whole": tiles.whole, "only in parts": tiles.cut, "in no tile": tiles.missed}
-    if boxes := nonzero_counts(shown):
-        yield f"  The tiles have {count(tiles.pieces, 'box')}. Of the images' boxes: {boxes}"
-    if empty := nonzero_counts({"kept": tiles.empty, "left out": tiles.empty_dropped}):
-        yield f"  Tiles without boxes: {empty}"
-    if tiles.cut or tiles.missed:
-        option = "--tile" if tiles.missed else "--tile-overlap or --tile"
-        yield Attention(f"  To have more boxes whole in some tile, use a larger {option}.")
+        yield Attention(f"  {tiles.describe()}") if tiles.missed else f"  {tiles.describe()}"
+        if empty := nonzero_counts({"kept": tiles.empty, "left out": tiles.empty_dropped}):
+            yield f"  Tiles without boxes: {empty}"
 
 
 def target_lines(manifest: Manifest) -> Iterator[str]:
@@ -83,8 +73,7 @@ def target_lines(manifest: Manifest) -> Iterator[str]:
         line = f"  {join_truncated(views)}: {outcome}"
         counts = summary.views[views[0]]
         yield Attention(line) if counts.tiny or counts.lost else line
-    warnings = summary.fit.warnings() if summary.fit else ()
-    for line in (*warnings, *manifest.settings.advice(summary.views.values())):
+    for line in (*summary.warnings(), *manifest.settings.advice(summary.views.values())):
         yield Attention(f"  {line}")
 
 
@@ -92,9 +81,8 @@ def _outcome(view: ViewCounts) -> str:
     counts = nonzero_counts({"encoded": view.encoded, "tiny": view.tiny, "lost": view.lost})
     if not view.lost:
         return counts or "no boxes"
-    causes = {"shared a cell": view.lost - view.unmatched, "fit no anchor": view.unmatched}
-    kept = view.encoded + view.tiny + view.lost
-    return f"{counts} ({view.lost / kept:.1%}: {nonzero_counts(causes)})"
+    causes = {"shared a cell": view.collided, "fit no anchor": view.unmatched}
+    return f"{counts} ({view.lost / view.total:.1%}: {nonzero_counts(causes)})"
 
 
 def _rebuild_lines(result: BuildResult) -> Iterator[str]:

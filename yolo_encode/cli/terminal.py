@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import click
@@ -78,6 +78,16 @@ class Command(click.Command):
         except KeyboardInterrupt:
             echo(["Interrupted."], err=True)
             sys.exit(130)
+
+
+def command(example: str, *params: click.Parameter) -> Callable[[Callable[..., None]], Command]:
+    """Make a function a `Command`, whose --help is its docstring and then an example."""
+
+    def decorate(function: Callable[..., None]) -> Command:
+        text = f"{function.__doc__}\n\n\b\nExample:\n  yolo-encode {example}"
+        return click.command(cls=Command, params=list(params), help=text)(function)
+
+    return decorate
 
 
 def _echo_failure(message: str, problems: Iterable[str] = ()) -> None:

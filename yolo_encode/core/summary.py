@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from yolo_encode.support.text import count
+
 FINDING_TITLES = {
     "skipped": "Bad files and image entries, left out",
     "invalid": "Invalid boxes, dropped",
@@ -62,6 +64,14 @@ class ViewCounts(Struct):
     lost: int
     unmatched: int
 
+    @property
+    def collided(self) -> int:
+        return self.lost - self.unmatched
+
+    @property
+    def total(self) -> int:
+        return self.encoded + self.tiny + self.lost
+
 
 class TileCounts(Struct):
     """The account of `--tile`: kept = whole + cut + missed. A view's counts add up to `pieces`."""
@@ -74,6 +84,10 @@ class TileCounts(Struct):
     missed: int  # those of which no tile shows a tenth
     pieces: int  # the kept boxes of all tiles
 
+    def describe(self) -> str:
+        seen = {"whole in a tile": self.whole, "only in parts": self.cut, "in no tile": self.missed}
+        return f"{count(self.pieces, 'box')} in the tiles, from {nonzero_counts(seen) or 'none'}"
+
 
 class BoxFit(Struct):
     """The fractions of the kept boxes that are small, or far from every anchor, in one view."""
@@ -81,19 +95,6 @@ class BoxFit(Struct):
     view: str
     small: float
     no_anchor: float
-
-    def warnings(self) -> Iterator[str]:
-        """Say what would help, if many boxes would be hard to learn."""
-        if self.small >= _MANY:
-            yield (
-                f"{self.small:.0%} of the boxes are under {SMALL_SIDE} px at {self.view}. "
-                "Cut large images up with --tile, or use a larger --size."
-            )
-        if self.no_anchor >= _MANY:
-            yield (
-                f"{self.no_anchor:.0%} of the boxes fit no anchor within a factor of 4 at "
-                f"{self.view}. Fit the anchors to them with --anchors auto."
-            )
 
 
 class Summary(Struct):
@@ -105,6 +106,23 @@ class Summary(Struct):
     examples: list[Finding]
     fit: BoxFit | None = None  # None without boxes, and in formats 1 and 2
     tiles: TileCounts | None = None
+
+    def warnings(self) -> Iterator[str]:
+        """Name the remedy, if many boxes would be hard to learn or tiles cut them up."""
+        fit, tiles = self.fit, self.tiles
+        if fit and fit.small >= _MANY:
+            remedy = "Use" if tiles else "Cut large images up with --tile, or use"
+            yield (
+                f"{fit.small:.0%} of the boxes are under {SMALL_SIDE} px at {fit.view}. "
+                f"{remedy} a larger --size."
+            )
+        if fit and fit.no_anchor >= _MANY:
+            yield (
+                f"{fit.no_anchor:.0%} of the boxes fit no anchor within a factor of 4 at "
+                f"{fit.view}. Fit the anchors to them with --anchors auto."
+            )
+        if tiles and (tiles.missed or tiles.cut >= max(_MANY * self.boxes.kept, 1)):
+            yield "To have more boxes whole in a tile, use a larger --tile or --tile-overlap."
 
 
 class ClassChanges(NamedTuple):

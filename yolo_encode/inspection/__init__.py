@@ -1,1 +1,1 @@
-"""Looking into a store: its description and soundness, pictures of its targets, the report."""
+"""The work of the commands that read a store, in a module named for each."""

@@ -1,1 +1,1 @@
-"""What changed between two stores: what `diff` shows."""
+"""What `diff` does: match two stores' images and boxes, count the changes, and show them."""

@@ -1,4 +1,4 @@
-"""Checking a store through and through."""
+"""What `verify` checks: every file's checksum, the rows against their boxes, and every image."""
 
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -40,11 +40,9 @@ class Verdict:
 
 
 def verify(
-    location: Location, images: Paths | None = None, progress: Progress = no_progress
+    location: Location, image_dirs: Paths | None = None, progress: Progress = no_progress
 ) -> Verdict:
-    """Every file's checksum, the rows against a fresh encoding, and every image's decoding."""
-
-    def checked(contents: Contents) -> Verdict:
+    def check(contents: Contents) -> Verdict:
         verdict = Verdict(_damaged_files(contents, progress), files=len(contents.files) + 2)
         if verdict.damage:
             return verdict
@@ -53,11 +51,11 @@ def verify(
             for view in progress(store.views.values(), len(store.views), "Encoding"):
                 verdict.damage += _wrong_rows(store, view)
                 verdict.views_encoded += 1
-        _check_images(store, images, verdict, progress)
+        _check_images(store, image_dirs, verdict, progress)
         return verdict
 
     try:
-        return with_contents(location, checked)
+        return with_contents(location, check)
     except Damaged as damage:
         return Verdict([damage.what])
 
@@ -84,13 +82,13 @@ def _wrong_rows(store: Store, view: View) -> list[str]:
     offsets, table, fate = (
         store.array(f"rows/{view.name}/{x}") for x in ("offsets", "table", "fate")
     )
-    spans, boxes = job.spans(view), job.data.offsets
+    spans, box_offsets = job.spans(view), job.data.offsets
     with closing(job.batches(view, spans)) as batches:
         for (start, stop), (fresh, fresh_fate, _) in zip(spans, batches, strict=True):
             stored = table[offsets[start] : offsets[stop]]
             same = (
                 np.array_equal(offsets[start : stop + 1] - offsets[start], fresh.offsets)
-                and np.array_equal(fate[boxes[start] : boxes[stop]], fresh_fate)
+                and np.array_equal(fate[box_offsets[start] : box_offsets[stop]], fresh_fate)
                 and _same_rows(stored, fresh.table)
             )
             if not same:
@@ -99,36 +97,39 @@ def _wrong_rows(store: Store, view: View) -> list[str]:
 
 
 def _same_rows(stored: Array, fresh: Array) -> bool:
-    """The same slots and labels. Another device's values may differ by one float32 step."""
+    """Compare slots and labels exactly. Another device's values may differ by one float32 step."""
     return np.array_equal(stored, fresh) or (
         np.array_equal(stored[:, :2], fresh[:, :2])
         and bool((np.abs(stored - fresh) <= np.spacing(np.abs(fresh))).all())
     )
 
 
-def _check_images(store: Store, images: Paths | None, verdict: Verdict, progress: Progress) -> None:
+def _check_images(
+    store: Store, image_dirs: Paths | None, verdict: Verdict, progress: Progress
+) -> None:
     total = store.manifest.summary.images
-    if store.pixels and not images:  # training needs no file, and the shards are hashed already
+    # Stored images are hashed already, and a tile has no file of its own to compare with.
+    if store.pixels and (not image_dirs or store.tiles is not None):
         verdict.images_stored = verdict.images_checked = total
         return
-    pictures = Pictures(store, images)
-    if not images and not pictures.files.any_at_hand:
+    images = Pictures(store, image_dirs)
+    if not image_dirs and not images.files.any_at_hand:
         verdict.images_not_found = total
         return
 
-    def decoded(index: int) -> Picture | InputError:
+    def decode(index: int) -> Picture | InputError:
         try:
-            return pictures.decoded(index, (1, 1))  # a reduced JPEG is still read to its end
+            return images.decoded(index, (1, 1))  # a reduced JPEG is still read to its end
         except InputError as error:
             return error
 
-    with closing(in_threads(decoded, range(total))) as results:
+    with closing(in_threads(decode, range(total))) as results:
         for index, result in enumerate(progress(results, total, "Decoding")):
             if isinstance(result, Picture):
                 verdict.images_turned += result.header.orientation != UPRIGHT
                 if result.cut_short:
-                    verdict.cut_short.append(pictures.files.path(index))
-            elif pictures.files.find(index):
+                    verdict.cut_short.append(images.files.path(index))
+            elif images.files.find(index):
                 verdict.wrong_images.append(str(result))
             else:
                 verdict.missing_images.append(str(result))
