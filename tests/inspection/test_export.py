@@ -98,7 +98,8 @@ def test_coco_keeps_ids_and_crowds_and_yolo_leaves_crowds_out(tmp_path):
     images = [image(id=12, file_name="x/b.jpg"), image(id=9, file_name="x/a.jpg")]
     source = coco_file(tmp_path / "a.json", boxes, images, {3: "cat", 90: "dog"})
     build(source, store := tmp_path / "val2017.zarr")
-    assert "--images" in refusal("export", store, "--to", "coco", "-o", tmp_path / "out")
+    message = refusal("export", store, "--to", "coco", "-o", tmp_path / "out")
+    assert "--images" in message and "--labels-only" in message
 
     exported(tmp_path / "out", store, to="coco", more=["--labels-only"])
     coco = COCO(tmp_path / "out/val2017.json")
@@ -176,6 +177,8 @@ IMAGES = {
     "mirrored.png": encoded(RGB, "PNG", 2),
     "xmp.jpg": encoded(RGB, "JPEG", xmp=XMP),
     "trailer.jpg": encoded(RGB, "JPEG") + b"a phone's trailer",
+    "bad_exif.jpg": encoded(RGB, "JPEG", exif=b"Exif\0\0II*\0\x08\0\0\0\x09\0"),
+    "moving.png": encoded(RGB, "PNG", save_all=True, append_images=[Image.new("RGB", (60, 40))]),
     "cut.jpg": encoded(RGB, "JPEG")[:-2],
     "cmyk.jpg": encoded(RGB, "JPEG", mode="CMYK"),
     "alpha.png": encoded(NOISE, "PNG"),

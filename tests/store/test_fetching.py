@@ -140,7 +140,7 @@ def test_one_shard_comes_over_many_connections_and_no_other_does(server):
     assert not server.fetched()
     together = threading.Barrier(remote.CONNECTIONS, timeout=60)
     server.on_get = lambda request: len(server.fetched()) <= together.parties and together.wait()
-    cache.pictures().check_at_hand([3, 5])
+    ye.Loader(cache, batch_size=2, indices=[3, 5], device="cpu")
     assert {name for name, *_ in server.fetched()} == {SHARDS[0]}
     assert len(server.fetched()) == len(set(server.fetched())) >= together.parties
 

@@ -3,9 +3,9 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
+from itertools import pairwise, starmap
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -18,6 +18,7 @@ from yolo_encode.core.annotations import BoxColumns, Kind
 from yolo_encode.inspection.export_images import FileStems, ImageWriter
 from yolo_encode.store.cache import Cache, as_cache
 from yolo_encode.store.locations.folder import locked
+from yolo_encode.support.arrays import Array
 from yolo_encode.support.errors import InputError, UsageError
 from yolo_encode.support.files import StrPath
 from yolo_encode.support.parallel import Progress, in_processes, no_progress
@@ -65,17 +66,18 @@ def export(
     if labels_only and any(cache.settings.tile for cache in caches.values()):
         raise UsageError("Tiles exist only in their store. Export them without --labels-only.")
     _check_splits(caches)
+    category_ids = _category_ids(caches.values())
     folders, output, splits = _image_folders(caches, images), Path(output).resolve(), []
-    is_yolo = {"yolo": True, "coco": False}[to]
-    index_files = ["data.yaml"] if is_yolo else [f"{name}.json" for name in caches]
-    names = ["images"] * (not labels_only) + ["labels"] * is_yolo + index_files
-    options = {"link": link, "applies_exif": is_yolo, "any_scale": any_scale and is_yolo}
-    with _staged(output, names) as staging:
+    names = {"yolo": ["labels", "data.yaml"], "coco": [f"{name}.json" for name in caches]}[to]
+    with _staged(output, names if labels_only else ["images", *names]) as staging:
         for name, cache in caches.items():
-            writer = None if labels_only else ImageWriter(cache, folders[name], output, **options)
-            split = _Split(name, cache, writer, staging, progress)
-            splits.append(split.write_yolo() if is_yolo else split.write_coco(caches.values()))
-        if is_yolo:
+            writer = None
+            if not labels_only:
+                writer = ImageWriter(cache, folders[name], to, output, link, any_scale)
+                (staging / "images" / name).mkdir(parents=True)
+            split = _SplitWriter(name, cache, writer, staging, progress)
+            splits.append(split.write_yolo() if to == "yolo" else split.write_coco(category_ids))
+        if to == "yolo":
             (staging / "data.yaml").write_text(_data_yaml(list(caches), cache.classes), "utf-8")
     return splits
 
@@ -103,99 +105,92 @@ def _image_folders(caches: Mapping[str, Cache], given: Sequence[str] | None) -> 
     return {name: given[a:b] for name, (a, b) in zip(caches, pairwise(edges), strict=True)}
 
 
-class _Split:
-    """Writes one store, a few hundred images at a time."""
+class _SplitWriter:
+    """Writes one store on all cores, a few hundred images at a time."""
 
     def __init__(
-        self, name: str, cache: Cache, writer: ImageWriter | None, root: Path, progress: Progress
+        self, name: str, cache: Cache, images: ImageWriter | None, root: Path, progress: Progress
     ) -> None:
-        self.name, self.cache, self.writer = name, cache, writer
-        self.root, self.progress = root, progress
-        self.stems = FileStems(cache, writer)
-        indices = range(len(cache))
-        self.tasks = [indices[i : i + _IMAGES_PER_TASK] for i in indices[::_IMAGES_PER_TASK]]
-        if writer:
-            (root / "images" / name).mkdir(parents=True)
+        self._name, self._cache, self._images = name, cache, images
+        self._root, self._progress = root, progress
+        self._stems, indices = FileStems(cache, images), range(len(cache))
+        self._tasks = [indices[i : i + _IMAGES_PER_TASK] for i in indices[::_IMAGES_PER_TASK]]
 
     def write_yolo(self) -> ExportedSplit:
-        (folder := self.root / "labels" / self.name).mkdir(parents=True)
-        kept_kinds = self.cache.settings.kept_kinds
+        (folder := self._root / "labels" / self._name).mkdir(parents=True)
 
-        def write(indices: range) -> tuple[int, int]:
-            boxes = self.cache.boxes.of_images(np.array(indices))
-            kept = boxes.kept(kept_kinds)
+        def write(indices: range) -> tuple[int, int, int]:
+            boxes = self._cache.read_boxes(indices)
+            kept = boxes.kept(self._cache.settings.kept_kinds)
             for index, text in zip(indices, _yolo_texts(boxes, kept), strict=True):
-                with open(f"{folder}/{self.stems[index]}.txt", "wb", buffering=0) as file:
+                with open(f"{folder}/{self._stems[index]}.txt", "wb") as file:
                     file.write(text)
-            return int(kept.sum()), self._write_images(indices)[1]
+            return kept.sum(), (~kept).sum(), self._write_images(indices)[1]
 
-        kept, converted = map(sum, zip(*self._run(write), strict=True))
-        left_out = len(self.cache.boxes.labels) - kept
-        return ExportedSplit(self.name, len(self.cache), kept, left_out, converted)
+        totals = np.sum(list(self._map(write)), axis=0).tolist()
+        return ExportedSplit(self._name, len(self._cache), *totals)
 
-    def write_coco(self, all_caches: Iterable[Cache]) -> ExportedSplit:
-        cache, converted = self.cache, 0
-        image_ids, category_ids = _image_ids(cache), _category_ids(list(all_caches))
+    def write_coco(self, category_ids: Array) -> ExportedSplit:
+        cache, image_ids, converted = self._cache, _image_ids(self._cache), []
+        sizes, offsets = cache.boxes.sizes, cache.boxes.offsets
 
-        def image_entries() -> Iterator[list[dict[str, Any]]]:
-            nonlocal converted
-            for indices, (names, new) in zip(
-                self.tasks, self._run(self._write_images), strict=True
-            ):
-                converted += new
-                rows = zip(image_ids[indices].tolist(), names, sizes[indices].tolist(), strict=True)
-                yield [{"id": i, "file_name": n, "width": w, "height": h} for i, n, (w, h) in rows]
+        def image_entries(indices: range, written: tuple[list[str], int]) -> list[Any]:
+            converted.append(written[1])
+            rows = zip(
+                image_ids[indices].tolist(), written[0], sizes[indices].tolist(), strict=True
+            )
+            return [
+                {"id": i, "file_name": name, "width": w, "height": h} for i, name, (w, h) in rows
+            ]
 
-        def annotation_entries() -> Iterator[list[Any]]:
-            for indices in self.tasks:
-                boxes = cache.boxes.of_images(np.array(indices))
-                first_id = int(cache.boxes.offsets[indices.start]) + 1
-                yield _annotations(boxes, first_id, image_ids[indices], category_ids)
+        def annotations(indices: range) -> list[Any]:
+            boxes, first_id = cache.read_boxes(indices), offsets[indices.start] + 1
+            return _annotations(boxes, first_id, image_ids[indices], category_ids)
 
-        sizes, names = cache.boxes.sizes, zip(category_ids.tolist(), cache.classes, strict=True)
-        with (self.root / f"{self.name}.json").open("wb") as file:
+        classes = zip(category_ids.tolist(), cache.classes, strict=True)
+        with (self._root / f"{self._name}.json").open("wb") as file:
             file.write(b'{"info":{}')  # pycocotools' loadRes may ask for it
-            _write_list(file, "categories", [[{"id": i, "name": name} for i, name in names]])
-            _write_list(file, "images", image_entries())
-            _write_list(file, "annotations", annotation_entries())
+            _write_list(file, "categories", [[{"id": i, "name": name} for i, name in classes]])
+            written = self._map(self._write_images)
+            _write_list(
+                file, "images", starmap(image_entries, zip(self._tasks, written, strict=True))
+            )
+            _write_list(file, "annotations", map(annotations, self._tasks))
             file.write(b"}\n")
-        return ExportedSplit(self.name, len(cache), len(cache.boxes.labels), 0, converted)
+        return ExportedSplit(self._name, len(cache), int(offsets[-1]), 0, sum(converted))
 
     def _write_images(self, indices: range) -> tuple[list[str], int]:
-        """Return the files' names, and how many were converted."""
-        if not self.writer:
-            return list(self.cache.file_names[indices.start : indices.stop]), 0
-        names, converted = [], 0
+        """Write some images. Return their file names, and how many were encoded anew."""
+        if not self._images:
+            return list(self._cache.file_names[indices.start : indices.stop]), 0
+        folder, names, converted = self._root / "images" / self._name, [], 0
         for index in indices:
-            stem = self.stems[index]
-            suffix, is_new = self.writer.write(index, f"{self.root}/images/{self.name}/{stem}")
+            stem = self._stems[index]
+            suffix, is_converted = self._images.write(index, f"{folder}/{stem}")
             names.append(stem + suffix)
-            converted += is_new
+            converted += is_converted
         return names, converted
 
-    def _run(self, work: Any) -> Iterable[Any]:
-        results = in_processes(work, self.tasks)
-        return self.progress(results, len(self.tasks), f"Exporting {printable(self.name)}")
+    def _map(self, work: Callable[[range], Any]) -> Iterable[Any]:
+        results = in_processes(work, self._tasks)
+        return self._progress(results, len(self._tasks), f"Exporting {printable(self._name)}")
 
 
-def _yolo_texts(boxes: BoxColumns, kept: Any) -> list[bytes]:
+def _yolo_texts(boxes: BoxColumns, kept: Array) -> list[bytes]:
     """Format each image's label file."""
     xyxy, image = boxes.xyxy[kept], boxes.image[kept]
     low, high, sizes = xyxy[:, :2], xyxy[:, 2:], boxes.sizes[image]
     fractions = np.hstack([(low + high) / 2 / sizes, (high - low) / sizes])
     rows = list(zip(boxes.labels[kept].tolist(), *fractions.T.tolist(), strict=True))
     # msgspec prints the shortest digits that read back exactly, several times faster than repr.
-    lines = msgspec.json.Encoder().encode_lines(rows).translate(_COMMA_TO_SPACE, b"[]")
-    by_box = lines.splitlines(keepends=True)
+    lines = msgspec.json.Encoder().encode_lines(rows)
+    by_box = lines.replace(b",", b" ").translate(None, b"[]").splitlines(keepends=True)
     edges = image.searchsorted(np.arange(len(boxes) + 1)).tolist()
     return [b"".join(by_box[start:stop]) for start, stop in pairwise(edges)]
 
 
-_COMMA_TO_SPACE = bytes.maketrans(b",", b" ")
-
-
 def _data_yaml(splits: list[str], classes: list[str]) -> str:
-    """Write no `path`, so that the folder can move. ultralytics needs `train` and `val` keys."""
+    """Format data.yaml, with both keys that ultralytics needs. Without `path`, it can move."""
     folders: dict[str, list[str]] = {"train": [], "val": []}
     for split in splits:
         word = re.search(r"(?<![a-z])(val|test)(id|idation|ing)?(?![a-z])", split.lower())
@@ -218,7 +213,10 @@ class _Annotation(msgspec.Struct, omit_defaults=True, gc=False):
     ignore: int = 0
 
 
-def _annotations(boxes: BoxColumns, first_id: int, image_ids: Any, category_ids: Any) -> list[Any]:
+def _annotations(
+    boxes: BoxColumns, first_id: int, image_ids: Array, category_ids: Array
+) -> list[Any]:
+    """Make COCO's entries for the boxes of some images."""
     low, high = boxes.xyxy[:, :2], boxes.xyxy[:, 2:]
     # Subtraction leaves noise such as 20.099999999999998, which goes if the corner stays exact.
     rounded = (high - low).round(6)
@@ -229,14 +227,14 @@ def _annotations(boxes: BoxColumns, first_id: int, image_ids: Any, category_ids:
     return list(map(_Annotation, *(column.tolist() for column in columns)))
 
 
-def _image_ids(cache: Cache) -> Any:
+def _image_ids(cache: Cache) -> Array:
     """Keep the store's ids if they are distinct integers, and else count from 1."""
     numbers = (int(text) if re.fullmatch(r"0|[1-9]\d{0,17}", text) else -1 for text in cache.ids)
     ids = np.fromiter(numbers, np.int64)
     return ids if len(np.unique(ids[ids >= 0])) == len(ids) else np.arange(1, len(ids) + 1)
 
 
-def _category_ids(caches: list[Cache]) -> Any:
+def _category_ids(caches: Iterable[Cache]) -> Array:
     """Keep the ids of the sources if they agree and rise with the labels, and else count from 1."""
     first, *others = (ids for cache in caches for ids in cache.category_ids)
     ids = np.array(first)
@@ -246,6 +244,7 @@ def _category_ids(caches: list[Cache]) -> Any:
 
 
 def _write_list(file: BinaryIO, key: str, pieces: Iterable[list[Any]]) -> None:
+    """Add a list to an open JSON object, a piece at a time."""
     file.write(f',\n"{key}":['.encode())
     for number, piece in enumerate(filter(None, pieces)):
         file.write(b",\n" * bool(number) + msgspec.json.encode(piece)[1:-1])
@@ -276,7 +275,7 @@ def _staged(output: Path, names: list[str]) -> Iterator[Path]:
             shutil.rmtree(staging)
 
 
-def _earlier_export(output: Path, names: list[str]) -> dict[str, Any]:
+def _earlier_export(output: Path, names: list[str]) -> dict[str, Array]:
     """Return the stamps of each entry to remove. Refuse if that would lose anything else."""
     entries = [name for name in os.listdir(output) if not name.startswith(".export.yolo-encode-")]
     if not (output / _RECORD).exists():
@@ -297,7 +296,7 @@ def _earlier_export(output: Path, names: list[str]) -> dict[str, Any]:
     return old
 
 
-def _stamps(root: Path, name: str) -> Any:
+def _stamps(root: Path, name: str) -> Array:
     """Hash the relative path, size and time of each file at or below `name`."""
 
     def stamp(path: str) -> int:

@@ -4,28 +4,28 @@ import os
 import re
 import shutil
 import unicodedata
+import warnings
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
-from yolo_encode.images.decoding import decode_bytes
 from yolo_encode.images.headers import (
+    UPRIGHT,
     NotAnImage,
-    contradiction,
     header_of,
     open_image,
     open_with_pillow,
     same_shape,
-    unreadable,
 )
 from yolo_encode.images.resizing import resized
 from yolo_encode.store.cache import Cache
 from yolo_encode.support.errors import InputError, UsageError
-from yolo_encode.support.text import printable
+from yolo_encode.support.files import Paths
 
 # The formats that are kept, by Pillow's names. Anything else becomes PNG.
 _SUFFIXES = {"JPEG": ".jpg", "MPO": ".jpg", "PNG": ".png", "BMP": ".bmp", "WEBP": ".webp"}
@@ -36,47 +36,28 @@ _MAX_STEM_BYTES = 220
 _JPEG_END = b"\xff\xd9"
 
 
-class FileStems:
-    """The stem of each image's exported files. No two are equal, whatever their letter case."""
-
-    def __init__(self, cache: Cache, images: "ImageWriter | None") -> None:
-        self._file_names, self._images = cache.file_names, images
-        self._tile_ids = cache.ids if cache.settings.tile else None
-        stems = (self._stem(index).casefold() for index in range(len(cache)))
-        hashes = np.fromiter(map(hash, stems), np.int64)
-        self._is_first = np.zeros(len(cache), bool)
-        self._is_first[np.unique(hashes, return_index=True)[1]] = True
-
-    def __getitem__(self, index: int) -> str:
-        return self._stem(index) + ("" if self._is_first[index] else f"~{index}")
-
-    def _stem(self, index: int) -> str:
-        path = (self._images and self._images.source_file(index)) or self._file_names[index]
-        name = unicodedata.normalize("NFC", path.replace("\\", "/").rpartition("/")[2])
-        stem = _UNSAFE.sub("_", _IMAGE_SUFFIX.sub("", name)) or "image"
-        corner = "_x" + self._tile_ids[index].rpartition("_x")[2] if self._tile_ids else ""
-        return stem.encode()[:_MAX_STEM_BYTES].decode(errors="ignore") + corner
-
-
 class ImageWriter:
     """Writes a store's images upright, in 8 bits, and at the size that their boxes refer to."""
 
     def __init__(
         self,
         cache: Cache,
-        folders: list[str] | None,
+        folders: Paths | None,
+        to: str,
         output: Path,
-        *,
         link: bool,
-        applies_exif: bool,
         any_scale: bool,
     ) -> None:
         self._images, self._settings = cache.pictures(folders), cache.settings
-        self._sizes, self._replaced = cache.boxes.sizes, output / "images"
-        self._link, self._any_scale = link, any_scale
-        self._may_keep_exif = applies_exif and cache.settings.exif == "apply"
-        if not self.source_file(0):
-            self._images.check_at_hand()
+        self._sizes, self._replaced_folder = cache.boxes.sizes, f"{output / 'images'}{os.sep}"
+        self._link, self._any_scale = link, any_scale and to == "yolo"
+        # YOLO trainers apply a JPEG's EXIF. Many readers of COCO do not.
+        self._keeps_exif = to == "yolo" and cache.settings.exif == "apply"
+        try:
+            if not self.source_file(0):
+                self._images.check_at_hand()
+        except InputError as error:
+            raise InputError(f"{error} To export without images, add --labels-only.") from None
 
     def source_file(self, index: int) -> str | None:
         """Return the path of the image's file, or None if its stored copy is to be taken."""
@@ -86,58 +67,46 @@ class ImageWriter:
 
     def write(self, index: int, stem: str) -> tuple[str, bool]:
         """Write an image at `stem`. Return its suffix, and whether it had to be encoded anew."""
-        if not (path := self.source_file(index)):
+        if path := self.source_file(index):
+            if (path := os.path.realpath(path)).startswith(self._replaced_folder):
+                raise UsageError(f"The export would replace its own source, {path}. Change -o.")
+            with suppress(NotAnImage), open_image(path) as file:  # decoding names the cause
+                if suffix := self._copy(index, file, path, stem):
+                    return suffix, False
+            pixels = self._images.decoded(index, self._size(index)).pixels
+        else:
             jpeg = self._images.stored_jpeg(index)
             if jpeg and (suffix := self._copy(index, BytesIO(jpeg), None, stem)):
                 return suffix, False
             pixels = self._images.unplaced(index, self._settings.pixel_view)
-            return self._encode(index, pixels, stem), True
-        if Path(real_path := os.path.realpath(path)).is_relative_to(self._replaced):
-            raise UsageError(f"The export would replace its own source, {path}. Give another -o.")
-        try:
-            with open_image(path) as file:
-                header, exif = header_of(file), self._settings.exif
-                if problem := contradiction(path, header, self._size(index), exif):
-                    raise InputError(problem)
-                if suffix := self._copy(index, file, real_path, stem):
-                    return suffix, False
-                file.seek(0)
-                return self._encode(index, decode_bytes(file.read(), exif, None).pixels, stem), True
-        except NotAnImage as error:
-            raise InputError(f"{printable(path)} {unreadable(error)}. Replace it.") from None
+        return self._encode(index, pixels, stem), True
 
     def _copy(self, index: int, file: BinaryIO, path: str | None, stem: str) -> str | None:
-        """Copy or link a file that needs no new pixels, and return its suffix."""
-        file.seek(0)
+        """Copy or link a file that needs no new pixels and return its suffix, or else None."""
         header, exif = header_of(file), self._settings.exif
-        pixels_start = file.tell()
-        try:
-            image = open_with_pillow(file)
-        except NotAnImage:
-            return None
+        pixels_start, image = file.tell(), open_with_pillow(file)
         suffix = _SUFFIXES.get(image.format or "")
         if not suffix or not _is_plain(image) or not self._fits(index, header.size(exif)):
             return None
-        # Pillow also takes an orientation from XMP, which we do not.
-        orientations = {header.orientation, Image.Image.getexif(image).get(_ORIENTATION, 1)}
         is_jpeg = suffix == ".jpg"
-        turns_alike = orientations == {1} or (
-            is_jpeg and self._may_keep_exif and len(orientations) == 1
-        )
+        may_turn = header.orientation == UPRIGHT or (is_jpeg and self._keeps_exif)
+        turns_alike = may_turn and _pillow_orientation(image) == header.orientation
         file.seek(-2, os.SEEK_END)
         # ultralytics writes over a JPEG that has anything after its end marker.
         if path and turns_alike and (not is_jpeg or file.read() == _JPEG_END):
             suffix = ".jpeg" if is_jpeg and path.lower().endswith(".jpeg") else suffix
             (os.symlink if self._link else shutil.copyfile)(path, stem + suffix)
             return suffix
-        if not is_jpeg or not (turns_alike or exif == "ignore" or header.orientation == 1):
+        if not is_jpeg or not (turns_alike or exif == "ignore" or header.orientation == UPRIGHT):
             return None
         file.seek(0)
-        data = file.read()
-        if (end := data.rfind(_JPEG_END, pixels_start)) < 0:
+        data, end, _ = file.read().rpartition(_JPEG_END)
+        if len(data) < pixels_start:  # it is cut short
             return None
-        data = data[:end] + _JPEG_END
-        Path(stem + suffix).write_bytes(data if turns_alike else _without_metadata(data))
+        for marker, payload in [] if turns_alike else cast(Any, image).applist:
+            if marker == "APP1":  # EXIF or XMP
+                data = data.replace(b"\xff\xe1" + (len(payload) + 2).to_bytes(2) + payload, b"", 1)
+        Path(stem + suffix).write_bytes(data + end)
         return suffix
 
     def _encode(self, index: int, pixels: Any, stem: str) -> str:
@@ -159,19 +128,39 @@ class ImageWriter:
         return width, height
 
 
-_ORIENTATION = ExifTags.Base.Orientation
-
-
 def _is_plain(image: Any) -> bool:
-    """Tell whether an opened file holds opaque grey or RGB values of at most 8 bits."""
+    """Tell whether an opened file holds one image, of opaque grey or RGB in at most 8 bits."""
     is_deep = image.format == "PNG" and ";16" in image.tile[0].args
-    return image.mode in ("RGB", "L", "P", "1") and not (is_deep or image.has_transparency_data)
+    is_animated = image.format in ("PNG", "WEBP") and image.is_animated
+    is_unusual = is_deep or is_animated or image.has_transparency_data
+    return image.mode in ("RGB", "L", "P", "1") and not is_unusual
 
 
-def _without_metadata(jpeg: bytes) -> bytes:
-    """Take out the APP1 segments, which hold EXIF and XMP."""
-    image: Any = open_with_pillow(BytesIO(jpeg))
-    for marker, payload in image.applist:
-        if marker == "APP1":
-            jpeg = jpeg.replace(b"\xff\xe1" + (len(payload) + 2).to_bytes(2) + payload, b"", 1)
-    return jpeg
+def _pillow_orientation(image: Image.Image) -> Any:
+    """Read the orientation as Pillow does, which heeds XMP too. Return None if that fails."""
+    with warnings.catch_warnings(action="error"), suppress(Exception):
+        # PNG's own method would decode all of the pixels.
+        return Image.Image.getexif(image).get(ExifTags.Base.Orientation, UPRIGHT)
+    return None
+
+
+class FileStems:
+    """The stem of each image's exported files. No two are equal, whatever their letter case."""
+
+    def __init__(self, cache: Cache, images: ImageWriter | None) -> None:
+        self._file_names, self._images = cache.file_names, images
+        self._tile_ids = cache.ids if cache.settings.tile else None
+        stems = (self._stem(index).casefold() for index in range(len(cache)))
+        hashes = np.fromiter(map(hash, stems), np.int64)
+        self._is_first = np.zeros(len(cache), bool)
+        self._is_first[np.unique(hashes, return_index=True)[1]] = True
+
+    def __getitem__(self, index: int) -> str:
+        return self._stem(index) + ("" if self._is_first[index] else f"~{index}")
+
+    def _stem(self, index: int) -> str:
+        path = (self._images and self._images.source_file(index)) or self._file_names[index]
+        name = unicodedata.normalize("NFC", path.replace("\\", "/").rpartition("/")[2])
+        stem = _UNSAFE.sub("_", _IMAGE_SUFFIX.sub("", name)) or "image"
+        corner = "_x" + self._tile_ids[index].rpartition("_x")[2] if self._tile_ids else ""
+        return stem.encode()[:_MAX_STEM_BYTES].decode(errors="ignore") + corner

@@ -6,12 +6,10 @@ import shutil
 import time
 from collections.abc import Callable
 from http.client import responses
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 from urllib.parse import unquote
 
 from yolo_encode.support.errors import StoreError
-
-Result = TypeVar("Result")
 
 RETRY_WAITS = (0.25, 0.5, 1, 2, 4, 8, 16)  # seconds
 _TIMEOUT_SECONDS = 60  # of silence from a web server
@@ -66,14 +64,15 @@ class Connection:
 
     def read_range(self, name: str, start: int, stop: int) -> bytes:
         """Return a part of a file, which is shorter if the file is. It may raise NoRanges."""
-        options = {"raise_for_status": _check_range_status} if self._is_web else {}
-        return self._request(
-            name, lambda fs, path: fs.cat_file(path, start=start, end=stop, **options)
-        )
+        options: dict[str, Any] = {"start": start, "end": stop}
+        if self._is_web:
+            options["raise_for_status"] = _check_range_status
+        return bytes(self._request(name, lambda fs, path: fs.cat_file(path, **options)))
 
     def size(self, name: str) -> int | None:
         """Return a file's size, or None if the server does not tell it."""
-        return self._request(name, lambda filesystem, path: filesystem.size(path))
+        size: int | None = self._request(name, lambda filesystem, path: filesystem.size(path))
+        return size
 
     def listed_sizes(self) -> dict[str, int]:
         """Return the sizes in one listing. A web server has none, and a bucket may forbid it."""
@@ -88,9 +87,9 @@ class Connection:
             filesystem.invalidate_cache()  # the listing would be stale once the store is replaced
             return {path.removeprefix(folder): info["size"] for path, info in found.items()}
 
-        return self._request("", list_files)
+        return dict(self._request("", list_files))
 
-    def _request(self, name: str, send: Callable[[Any, str], Result]) -> Result:
+    def _request(self, name: str, send: Callable[[Any, str], Any]) -> Any:
         """Call `send` with the file system and a file's path in it, again after a passing error."""
         for wait in (*RETRY_WAITS, None):
             try:
