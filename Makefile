@@ -20,6 +20,9 @@ CACHE_DIR ?= cache
 PYTHON ?= python3
 
 BIN := .venv/bin
+# torchvision does not load beside the CPU build of torch, so ultralytics has its own environment.
+ULTRALYTICS := .venv/ultralytics
+ULTRALYTICS_PINS := torch==2.14.1 torchvision==0.29.1 ultralytics==8.4.190
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 ENCODE = $(BIN)/yolo-encode
 CHECKING = $(if $(filter-out 0 false no,$(CHECK)),--check)
@@ -28,7 +31,7 @@ COCO_JOBS := $(ENCODERS:%=coco-%)
 YOLO_JOBS := $(ENCODERS:%=yolo-%)
 
 # A CI variable that is not set arrives empty. That must not pass for a choice to do less.
-ifneq ($(filter-out test lint bench,$(or $(MAKECMDGOALS),cache)),)
+ifneq ($(filter-out test test-ultralytics lint bench,$(or $(MAKECMDGOALS),cache)),)
 $(foreach name,$(call empty,VOC COCO_TRAIN YOLO ENCODERS CACHE_DIR PYTHON),\
   $(error $(name) is empty. Give it a value, or leave it out))
 $(foreach name,$(call empty,VOC_TRAIN VOC_VAL COCO_VAL YOLO_TRAIN YOLO_VAL),\
@@ -42,7 +45,7 @@ $(if $(filter-out anchor v1,$(ENCODERS)),$(error ENCODERS takes anchor and v1, n
 endif
 
 # Every job always runs: yolo-encode decides by content whether there is work.
-.PHONY: cache test lint bench $(VOC_JOBS) $(COCO_JOBS) $(YOLO_JOBS)
+.PHONY: cache test test-ultralytics lint bench $(VOC_JOBS) $(COCO_JOBS) $(YOLO_JOBS)
 
 cache: $(if $(VOC),$(VOC_JOBS)) $(if $(COCO_TRAIN),$(COCO_JOBS)) $(if $(YOLO),$(YOLO_JOBS))
 
@@ -69,14 +72,17 @@ test: .venv/installed-dev
 	$(BIN)/python -m compileall -q yolo_encode
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 
+test-ultralytics: $(ULTRALYTICS)/installed-test-ultralytics
+	$(ULTRALYTICS)/bin/python -m pytest -n auto --maxprocesses 4 --dist worksteal tests/ultralytics
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 
-bench: .venv/installed-bench .venv/installed-peer
-	$(BIN)/python -m benchmarks $(BENCH)
+bench: $(ULTRALYTICS)/installed-bench
+	$(ULTRALYTICS)/bin/python -m benchmarks $(BENCH)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -85,12 +91,13 @@ $(BIN)/python:
 	$(INSTALL) .
 	touch $@
 
-# A folder of its own, as this torchvision would break other imports beside a CPU build of torch.
-.venv/installed-peer: Makefile | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target .venv/peer \
-		ultralytics==8.4.190 torchvision==0.28.0
-	touch $@
-
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) ".[$*]"
 	touch $@ .venv/installed
+
+$(ULTRALYTICS)/installed-%: pyproject.toml constraints.txt Makefile | $(BIN)/python
+	$(PYTHON) -m venv $(ULTRALYTICS)
+	grep -v '^torch==' constraints.txt > $(ULTRALYTICS)/constraints.txt
+	$(ULTRALYTICS)/bin/python -m pip install --quiet --constraint $(ULTRALYTICS)/constraints.txt \
+		$(ULTRALYTICS_PINS) --editable ".[$*]"
+	touch $@
