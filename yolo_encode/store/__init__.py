@@ -1,1 +1,1 @@
-"""The Zarr store: its schema, key, writing, publishing and checked reading. See docs/format.md."""
+"""The Zarr store: its schema, writing, publishing and checked reading. See docs/format.md."""

@@ -1,4 +1,4 @@
-"""A store's manifest and its list of files, from a folder or a URL."""
+"""Reading a store's manifest and its listing of files, all of one version, without NumPy."""
 
 import json
 from collections.abc import Callable
@@ -16,17 +16,19 @@ from yolo_encode.support.text import join_truncated
 Result = TypeVar("Result")
 
 _GIT = "Git changed its line ends (to prevent that, put `**/*.zarr/** -text` in .gitattributes)"
-_MOST_BYTES_EXAMINED = 64 << 20
+_MAX_BYTES_EXAMINED = 64 << 20
 
 
 @dataclass(frozen=True)
 class Contents:
+    """One version of a store: its manifest, and the size and checksum of every other file."""
+
     location: Location
     manifest: Manifest
     files: dict[str, Entry]
 
     def wrong_sizes(self) -> dict[str, str]:
-        """Each file that is missing or of another size, with the words for it."""
+        """Return a message for each file that is missing or has another size."""
         sizes, problems = self.location.sizes(self.files), {}
         for name, entry in self.files.items():
             if name not in sizes:
@@ -34,16 +36,16 @@ class Contents:
             elif (size := sizes[name]) not in (None, entry.size):
                 problems[name] = f"{name} has {size:,} bytes, not {entry.size:,}"
         if first := next((name for name in problems if name in sizes), None):
-            problems[first] += self._cause_of_size(first)
+            problems[first] += self._explain_size(first)
         return problems
 
-    def _cause_of_size(self, name: str) -> str:
-        """Told that all files are text, Git also takes the CR out of any CR LF in an array."""
+    def _explain_size(self, name: str) -> str:
+        """Blame Git where it fits: if told that all files are text, it turns CR LF into LF."""
         entry = self.files[name]
-        data = read_file(self.location, name) if entry.size <= _MOST_BYTES_EXAMINED else None
+        data = read_file(self.location, name) if entry.size <= _MAX_BYTES_EXAMINED else None
         if data is None:
             return ""
-        if _has_new_line_ends(data, entry.digest):
+        if _gained_crlf(data, entry.digest):
             return f", as {_GIT}"
         a_little_shorter = 0 < entry.size - len(data) <= data.count(b"\n")
         return f", perhaps as {_GIT}" if a_little_shorter and b"\r\n" not in data else ""
@@ -53,8 +55,8 @@ class Contents:
             raise Damaged(self.location, join_truncated(list(problems.values()), 3))
 
     def read(self, name: str) -> bytes:
-        """A small file's checked bytes."""
-        return _checked(self.location, name, self.files[name].digest)
+        """Read a small file, and check it."""
+        return _read_checked(self.location, name, self.files[name].digest)
 
 
 def read_file(location: Location, name: str) -> bytes | None:
@@ -65,32 +67,32 @@ def read_file(location: Location, name: str) -> bytes | None:
         return None
 
 
-def _checked(location: Location, name: str, digest: str) -> bytes:
+def _read_checked(location: Location, name: str, digest: str) -> bytes:
     data = read_file(location, name)
     if data is None:
         raise Damaged(location, f"{name} is missing")
     if xxh3_128_hexdigest(data) != digest:
-        cause = f", as {_GIT}" if _has_new_line_ends(data, digest) else ""
+        cause = f", as {_GIT}" if _gained_crlf(data, digest) else ""
         raise Damaged(location, f"{name} was altered{cause}")
     return data
 
 
-def _has_new_line_ends(data: bytes, digest: str) -> bool:
+def _gained_crlf(data: bytes, digest: str) -> bool:
     return xxh3_128_hexdigest(data.replace(b"\r\n", b"\n")) == digest
 
 
 def with_contents(location: Location, use: Callable[[Contents], Result]) -> Result:
     """Call `use` on one version of the store, starting again if a build replaces it meanwhile."""
-    failed_with: list[bytes | None] = []
+    failed_roots: list[bytes | None] = []
     while True:
         root = read_file(location, ROOT)
         try:
-            result = use(_contents(location, root))
+            result = use(_parse_contents(location, root))
         except (Damaged, NoStore):
-            # Once proves nothing: it may have been the instant between two renames.
-            if root in failed_with and read_file(location, ROOT) == root:
+            # One failure proves nothing: it may have come between a build's two renames.
+            if root in failed_roots and read_file(location, ROOT) == root:
                 raise
-            failed_with = [root]
+            failed_roots = [root]
         else:
             if read_file(location, ROOT) == root:
                 return result
@@ -100,7 +102,7 @@ def read_contents(location: Location) -> Contents:
     return with_contents(location, lambda contents: contents)
 
 
-def _contents(location: Location, root: bytes | None) -> Contents:
+def _parse_contents(location: Location, root: bytes | None) -> Contents:
     try:
         if root is None:
             raise NoStore(f"There is no yolo-encode store at {location}.")
@@ -112,7 +114,7 @@ def _contents(location: Location, root: bytes | None) -> Contents:
         raise Damaged(
             location, f"{ROOT} {'is missing' if root is None else 'was altered'}"
         ) from None
-    listing = json.loads(_checked(location, LISTING, manifest.listing_digest))
+    listing = json.loads(_read_checked(location, LISTING, manifest.listing_digest))
     files = {
         name: Entry(*entry) for name, entry in listing["attributes"][LISTING_ATTRIBUTE].items()
     }

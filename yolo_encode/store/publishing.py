@@ -23,72 +23,8 @@ from yolo_encode.support.files import StrPath
 from yolo_encode.support.text import printable, quote
 
 
-def check_removable(store: Path, prefix: str = "") -> None:
-    """Raise PermissionError unless this user can delete our files and move the user's out."""
-    folder = store / prefix
-    about = folder.stat()
-    # In a sticky folder, only its owner may remove the files of others.
-    guarded = about.st_mode & stat.S_ISVTX and os.geteuid() not in (0, about.st_uid)
-    as_the_kernel_does = os.access in os.supports_effective_ids
-    if guarded or not os.access(
-        folder, os.R_OK | os.W_OK | os.X_OK, effective_ids=as_the_kernel_does
-    ):
-        raise PermissionError(
-            f"{folder} is read-only or another user's. Make it writable, or choose another path"
-        )
-    if prefix and not schema.is_ours(prefix):
-        return  # the user's own folder moves whole
-    for entry in list(os.scandir(folder)):
-        if entry.is_dir(follow_symlinks=False):
-            check_removable(store, f"{prefix}/{entry.name}" if prefix else entry.name)
-
-
-def copy_access(model: StrPath, path: StrPath) -> None:
-    """Give `path` the permissions, access lists, group and, if allowed, owner of `model`."""
-    wanted, now = os.stat(model), os.stat(path)
-    if os.path.samestat(wanted, now):  # a file that the new store shares with the old
-        return
-    if wanted.st_gid != now.st_gid:
-        try:
-            os.chown(path, -1, wanted.st_gid)
-        except OSError:
-            # Another group would get this one's rights. That matters if they are not everyone's.
-            if (wanted.st_mode & stat.S_IRWXG) >> 3 != wanted.st_mode & stat.S_IRWXO:
-                raise PermissionError(
-                    f"{model} belongs to the group {wanted.st_gid}, which you are not in. "
-                    "Change its group, or choose another path"
-                ) from None
-    if wanted.st_uid != now.st_uid:
-        with suppress(OSError):  # only root may give a file away
-            os.chown(path, wanted.st_uid, -1)
-    if wanted.st_mode != now.st_mode or _may_have_access_list(model):
-        with suppress(PermissionError):  # some file systems have no permissions to set
-            shutil.copystat(model, path)
-            os.utime(path)  # or tools that copy by size and time would pass the new file over
-
-
-def _may_have_access_list(path: StrPath) -> bool:
-    try:
-        return bool(os.listxattr(path))
-    except (AttributeError, OSError):  # not on this system, or not on this file system
-        return False
-
-
-def copy_all_access(old: Path, new: Path, prefix: str = "") -> None:
-    """Each file and folder takes after its namesake, or else after the old store's root."""
-    for entry in list(os.scandir(f"{new}/{prefix}")):
-        name = prefix + entry.name
-        if entry.is_dir():
-            copy_all_access(old, new, f"{name}/")
-        exists, root = (os.path.isdir, "") if entry.is_dir() else (os.path.isfile, schema.ROOT)
-        for model in (f"{old}/{name}", f"{old}/{root}"):
-            if exists(model):
-                copy_access(model, entry.path)
-                break
-
-
 def check_replaceable(store: Folder) -> None:
-    """Only a store of ours, however damaged, or an empty folder may be replaced."""
+    """Refuse to replace anything but an empty folder or a store of ours, however damaged."""
     with suppress(FileNotFoundError):  # the current folder may have been deleted
         if Path.cwd().is_relative_to(store.path):
             raise StoreError(
@@ -120,7 +56,7 @@ def clear_leftovers(store: Path) -> None:
     for purpose in ("new", "old"):
         if (folder := beside(store, purpose)).exists():
             try:
-                _dissolve(folder, "", store)
+                _remove_build_folder(folder, "", store)
             except OSError as error:
                 _set_aside(folder, store, error)
     beside(store, "root").unlink(missing_ok=True)
@@ -128,21 +64,21 @@ def clear_leftovers(store: Path) -> None:
 
 @contextmanager
 def staged(store: Path) -> Iterator[Path]:
-    """An empty folder, which becomes the store if the block ends well. The lock must be held."""
+    """Yield an empty folder, which becomes the store if the block ends well. Hold the lock."""
     folder = beside(store, "new")
     try:
         folder.mkdir()
         if store.is_dir():
-            check_removable(store)
-            copy_access(store, folder)  # a private store is private while it is written, too
+            _check_removable(store)
+            _copy_access(store, folder)  # a private store is private while it is written, too
         yield folder
         check_replaceable(Folder(store))  # again, as the build took time
         if not store.exists():
             folder.rename(store)
         else:
-            check_removable(store)
+            _check_removable(store)
             _keep_attributes(store / schema.ROOT, folder / schema.ROOT)
-            copy_all_access(store, folder)
+            _copy_all_access(store, folder)
             if not _exchange(folder, store):
                 store.rename(beside(store, "old"))
                 folder.rename(store)
@@ -158,7 +94,7 @@ def replace_manifest(store: Path, manifest: Manifest) -> None:
     try:
         draft.touch(0o600)
         draft.write_bytes(metadata.as_bytes(document))
-        copy_access(root, draft)
+        _copy_access(root, draft)
         draft.replace(root)
     finally:
         draft.unlink(missing_ok=True)
@@ -167,12 +103,12 @@ def replace_manifest(store: Path, manifest: Manifest) -> None:
 def _keep_attributes(old_root: Path, new_root: Path) -> None:
     """Carry over the root attributes that the user added. No checksum covers them."""
     try:
-        users = dict(json.loads(old_root.read_bytes())["attributes"])
+        attributes = dict(json.loads(old_root.read_bytes())["attributes"])
     except (FileNotFoundError, ValueError, KeyError, TypeError):  # an empty or damaged store
         return
-    if users.keys() - {schema.ATTRIBUTE}:
+    if attributes.keys() - {schema.ATTRIBUTE}:
         document = json.loads(new_root.read_bytes())
-        document["attributes"] = users | document["attributes"]
+        document["attributes"] = attributes | document["attributes"]
         new_root.write_bytes(metadata.as_bytes(document))
 
 
@@ -185,7 +121,7 @@ def _exchange(first: Path, second: Path) -> bool:
     )
 
 
-def _dissolve(folder: Path, prefix: str, store: Path) -> None:
+def _remove_build_folder(folder: Path, prefix: str, store: Path) -> None:
     """Delete our files in a folder that is done with, and move the user's into the store."""
     with suppress(PermissionError):  # another user's may be writable as it is
         folder.chmod(folder.stat().st_mode | stat.S_IRWXU)
@@ -195,14 +131,14 @@ def _dissolve(folder: Path, prefix: str, store: Path) -> None:
             (store / name).parent.mkdir(parents=True, exist_ok=True)
             path.rename(_free_name(store / name))
         elif path.is_dir() and not path.is_symlink():
-            _dissolve(path, f"{name}/", store)
+            _remove_build_folder(path, f"{name}/", store)
         else:
             path.unlink()
     folder.rmdir()
 
 
 def _set_aside(folder: Path, store: Path, error: OSError) -> None:
-    """A folder that cannot be emptied must neither stay hidden nor block the next build."""
+    """Rename a folder that cannot be emptied, so that it is seen and blocks no later build."""
     import logging
 
     visible = folder.rename(_free_name(store.with_name(f"{store.name}.old")))
@@ -218,3 +154,65 @@ def _free_name(path: Path) -> Path:
     while os.path.lexists(path):
         path = path.with_name(f"{path.name}.old")
     return path
+
+
+def _check_removable(store: Path, prefix: str = "") -> None:
+    """Raise PermissionError unless this user can delete our files and move the user's out."""
+    folder = store / prefix
+    status = folder.stat()
+    # In a sticky folder, only its owner may remove the files of others.
+    is_sticky = status.st_mode & stat.S_ISVTX and os.geteuid() not in (0, status.st_uid)
+    effective_ids = os.access in os.supports_effective_ids
+    if is_sticky or not os.access(folder, os.R_OK | os.W_OK | os.X_OK, effective_ids=effective_ids):
+        raise PermissionError(
+            f"{folder} is read-only or another user's. Make it writable, or choose another path"
+        )
+    if prefix and not schema.is_ours(prefix):
+        return  # the user's own folder moves whole
+    for entry in list(os.scandir(folder)):
+        if entry.is_dir(follow_symlinks=False):
+            _check_removable(store, f"{prefix}/{entry.name}" if prefix else entry.name)
+
+
+def _copy_access(template: StrPath, path: StrPath) -> None:
+    """Give `path` the permissions, access lists, group and, if allowed, owner of `template`."""
+    wanted, actual = os.stat(template), os.stat(path)
+    if os.path.samestat(wanted, actual):  # a file that the new store shares with the old
+        return
+    if wanted.st_gid != actual.st_gid:
+        try:
+            os.chown(path, -1, wanted.st_gid)
+        except OSError:
+            # Another group would get this one's rights. That matters if they are not everyone's.
+            if (wanted.st_mode & stat.S_IRWXG) >> 3 != wanted.st_mode & stat.S_IRWXO:
+                raise PermissionError(
+                    f"{template} belongs to the group {wanted.st_gid}, which you are not in. "
+                    "Change its group, or choose another path"
+                ) from None
+    if wanted.st_uid != actual.st_uid:
+        with suppress(OSError):  # only root may give a file away
+            os.chown(path, wanted.st_uid, -1)
+    if wanted.st_mode != actual.st_mode or _may_have_access_list(template):
+        with suppress(PermissionError):  # some file systems have no permissions to set
+            shutil.copystat(template, path)
+            os.utime(path)  # or tools that copy by size and time would pass the new file over
+
+
+def _may_have_access_list(path: StrPath) -> bool:
+    try:
+        return bool(os.listxattr(path))
+    except (AttributeError, OSError):  # not on this system, or not on this file system
+        return False
+
+
+def _copy_all_access(old: Path, new: Path, prefix: str = "") -> None:
+    """Give each file and folder the access of the old one of its name, or of the old root."""
+    for entry in list(os.scandir(f"{new}/{prefix}")):
+        name = prefix + entry.name
+        if entry.is_dir():
+            _copy_all_access(old, new, f"{name}/")
+        exists, root = (os.path.isdir, "") if entry.is_dir() else (os.path.isfile, schema.ROOT)
+        for template in (f"{old}/{name}", f"{old}/{root}"):
+            if exists(template):
+                _copy_access(template, entry.path)
+                break
