@@ -21,7 +21,7 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as 
 
 @pytest.fixture
 def store():
-    """A store with the user's own files in it, in a folder where anyone may write."""
+    """Give a store with the user's own files in it, in a folder where anyone may write."""
     with tempfile.TemporaryDirectory() as name:
         Path(name).chmod(0o777)
         coco_file(Path(name, "a.json"))
@@ -49,7 +49,7 @@ def give(folder, user, group, folders, files):
 
 
 def access(folder):
-    return {(own.st_uid, own.st_gid, oct(own.st_mode)) for own in map(os.stat, everything(folder))}
+    return {(s.st_uid, s.st_gid, oct(s.st_mode)) for s in map(os.stat, everything(folder))}
 
 
 def names(store):
@@ -103,7 +103,7 @@ def test_a_team_shares_a_store(store):
     in_a_child(killed_while_locked, OTHER)
     code, output = in_a_child(lambda: rebuild(store), ME, [TEAM])
     assert code == 0, output
-    assert {own[1:] for own in access(store)} == {(TEAM, "0o42770"), (TEAM, "0o100660")}
+    assert {entry[1:] for entry in access(store)} == {(TEAM, "0o42770"), (TEAM, "0o100660")}
     assert names(store) == ["a.json", "store.zarr"]
 
 

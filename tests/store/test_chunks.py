@@ -22,15 +22,17 @@ GRIDS = {
     "one class": with_anchors(32, (16, 32), 1),
     "slots of 256 bytes, which divide a block": with_anchors((256, 128), (8, 16), 59),
     "LVIS": with_anchors((128, 96), (8, 32), 1230),
-    "the most classes": with_anchors(32, (16, 32), 30_000),
+    "the largest number of classes": with_anchors(32, (16, 32), 30_000),
 }
 
 
 def assert_decodes(grid, images, device):
-    """`images` has a `{slot: label}` for each image."""
-    places = np.array([pair for own in images for pair in sorted(own.items())]).reshape(-1, 2)
-    values = np.random.default_rng(0).normal(size=(len(places), 5))
-    table = np.hstack([places, values], dtype=np.float32)
+    """Check the chunks of `images`, which has a `{slot: label}` for each image."""
+    slots_and_labels = np.array(
+        [pair for image in images for pair in sorted(image.items())]
+    ).reshape(-1, 2)
+    values = np.random.default_rng(0).normal(size=(len(slots_and_labels), 5))
+    table = np.hstack([slots_and_labels, values], dtype=np.float32)
     offsets = np.cumsum([0, *map(len, images)])
     data, edges = dense_chunks(Rows(grid, on_device(table, device), on_device(offsets, device)))
 
@@ -48,7 +50,7 @@ def assert_decodes(grid, images, device):
 @pytest.mark.parametrize("grid", GRIDS.values(), ids=GRIDS)
 @given(data=st.data())
 def test_chunks_decode_to_the_dense_tensors(grid, device, data):
-    edges = [lv.first + at for lv in grid.levels for at in (0, 1, lv.slots - 2, lv.slots - 1)]
+    edges = [level.first + i % level.slots for level in grid.levels for i in (0, 1, -2, -1)]
     slots = st.sampled_from(edges) | st.integers(0, grid.slots - 1)
     labels = st.sampled_from([-1, 0, grid.classes - 1]) | st.integers(0, grid.classes - 1)
     images = st.lists(st.dictionaries(slots, labels, max_size=8), min_size=1, max_size=3)
@@ -57,14 +59,14 @@ def test_chunks_decode_to_the_dense_tensors(grid, device, data):
 
 def test_runs_at_and_around_the_block_limit(device):
     grid = GRIDS["slots of 256 bytes, which divide a block"]
-    a_block = BLOCK_BYTES // 256
+    block_slots = BLOCK_BYTES // 256
     # After the last class a gap is whole slots, and after the one before it 4 bytes more.
     images = [
-        {0: label, 1 + blocks * a_block + extra: 0}
+        {0: label, 1 + blocks * block_slots + extra: 0}
         for label in (57, 58)
         for blocks in (1, 2)
         for extra in (-1, 0, 1)
     ]
     assert_decodes(
-        grid, [*images, {a_block: 0}, {grid.levels[0].slots - a_block - 1: 58}, {}], device
+        grid, [*images, {block_slots: 0}, {grid.levels[0].slots - block_slots - 1: 58}, {}], device
     )

@@ -90,14 +90,14 @@ def test_users_files_inside_a_store_survive(out):
 
 @pytest.fixture
 def in_memory(tmp_path):
-    """A folder in which thousands of small files cost little."""
+    """Give a folder in which thousands of small files cost little."""
     parent = "/dev/shm" if os.access("/dev/shm", os.W_OK) else tmp_path
     with tempfile.TemporaryDirectory(dir=parent) as folder:
         yield Path(folder)
 
 
 def states_of_a_build(store, copies):
-    """What a kill would leave before each change to the disk, in a folder each."""
+    """Copy what a kill would leave before each change to the disk, into a folder each."""
     steps, copying = count(), threading.Lock()
 
     def hook(event, args):
@@ -124,13 +124,13 @@ def test_a_build_killed_at_each_step(in_memory, monkeypatch, exchange):
     write(out / "mine.txt", "mine")
     seen = set()
     for state in states_of_a_build(out, in_memory / "states"):
-        left = state / out.name
-        cache = yolo_encode.open(left)
+        leftover = state / out.name
+        cache = yolo_encode.open(leftover)
         assert cache.all_rows().table.any()
-        seen.add((cache.views[0], left.exists()))
-        build(SOURCE, left, size=32, encoder="v1")
-        assert_alone(left)
-        assert (left / "mine.txt").read_text() == "mine"
+        seen.add((cache.views[0], leftover.exists()))
+        build(SOURCE, leftover, size=32, encoder="v1")
+        assert_alone(leftover)
+        assert (leftover / "mine.txt").read_text() == "mine"
     assert seen == {("32x32", True), ("64x64", True), ("32x32", exchange)}
     assert_whole(out, "64x64")
 
@@ -147,13 +147,16 @@ def test_a_full_disk(out):
     assert_alone(out)
 
 
-def stalled(target, marker, seconds=2):
-    """Statements that make a function touch `marker` and then hang for a while."""
+def stalled(target, marker):
+    """Write statements that make a function touch `marker`, and then wait for `marker.go`."""
     module, _, name = target.partition(":")
     return (
         f"import time, pathlib, yolo_encode.{module} as module\nreal = module.{name}\n"
-        f"def slow(*args):\n pathlib.Path({str(marker)!r}).touch()\n"
-        f" time.sleep({seconds})\n return real(*args)\n"
+        f"marker = pathlib.Path({str(marker)!r})\n"
+        "def slow(*args):\n"
+        " marker.touch()\n"
+        " while not marker.with_suffix('.go').exists(): time.sleep(0.01)\n"
+        " return real(*args)\n"
         f"module.{name} = slow"
     )
 
@@ -177,6 +180,7 @@ def test_ctrl_c_and_a_killed_parent(tmp_path, out, stage, interrupt):
     wait_for(marker, process)
     if interrupt:
         os.killpg(process.pid, signal.SIGINT)
+        marker.with_suffix(".go").touch()  # no signal stops a thread
         assert finish(process) == (130, "", "Interrupted.\n")
         assert_alone(out)
     else:
@@ -189,8 +193,10 @@ def test_ctrl_c_and_a_killed_parent(tmp_path, out, stage, interrupt):
 def test_four_builds_race_while_a_reader_is_open(tmp_path, out):
     run_json(*command(out, 32))
     reader, expected = yolo_encode.open(out), yolo_encode.open(out).sparse(range(12)).table
-    slow = stalled("pipeline.stages:write_targets", tmp_path / "marker", seconds=0.5)
+    slow = stalled("pipeline.stages:write_targets", tmp_path / "marker")
     builds = [start(*command(out, 64), "--json", before=slow) for _ in range(4)]
+    wait_for(tmp_path / "marker", builds[0])
+    (tmp_path / "marker.go").touch()
     while any(process.poll() is None for process in builds):
         assert yolo_encode.open(out)[0][32].shape in [(1, 7), (4, 7)]
         time.sleep(0.005)

@@ -15,6 +15,7 @@ from tests import reference
 from tests.helpers import DATA, SAMPLE, annotation, build, coco_file, image, run_json, tree
 from yolo_encode import UsageError
 from yolo_encode.pipeline import batching
+from yolo_encode.store import columns
 from yolo_encode.support import parallel
 
 OTHER_READERS = """
@@ -73,13 +74,13 @@ def test_a_store_equals_the_plain_loop(out, options, monkeypatch):
     cache, root = yolo_encode.open(out), zarr.open_group(out, mode="r")
     source = json.loads((SAMPLE / "coco/train.json").read_text())
     for index, entry in enumerate(source["images"]):
-        own = [a for a in source["annotations"] if a["image_id"] == entry["id"]]
-        own = [a for a in own if not a["iscrowd"] and "ignore" not in a]
-        corners = [(x, y, x + w, y + h) for x, y, w, h in (a["bbox"] for a in own)]
+        objects = [a for a in source["annotations"] if a["image_id"] == entry["id"]]
+        objects = [a for a in objects if not a["iscrowd"] and "ignore" not in a]
+        corners = [(x, y, x + w, y + h) for x, y, w, h in (a["bbox"] for a in objects)]
         frame = entry["width"], entry["height"], 96, 64, True, "letterbox"
         placed, labels = (
             [reference.place(c, *frame) for c in corners],
-            [a["category_id"] - 1 for a in own],
+            [a["category_id"] - 1 for a in objects],
         )
         for stride, expected in reference.encode(placed, labels, (96, 64), 3, cache.settings)[
             0
@@ -138,6 +139,34 @@ def test_returned_tensors_are_the_callers_own(views_store):
     assert kept.any()
     assert torch.equal(first[8], kept)
     assert torch.equal(cache[0][8], kept)
+
+
+def test_what_is_read_for_a_batch_equals_the_mapped_columns(views_store, monkeypatch):
+    monkeypatch.setattr(columns, "_MAX_READ_BYTES", 20)
+    cache, indices = yolo_encode.open(views_store), [5, 3, 0, 5, 47]
+    for field, column in vars(cache.boxes.of_images(np.array(indices))).items():
+        read = getattr(cache.read_boxes([5, 3, 0, 5, -1]), field)
+        np.testing.assert_array_equal(read, column, strict=True)
+    assert cache.read_boxes([]).xyxy.shape == (0, 4)
+    assert (cache.ids[-1], cache.ids[9:12], cache.ids[::-23]) == (
+        "47",
+        ["9", "10", "11"],
+        ["47", "24", "1"],
+    )
+    images, views = cache.resolve([-1, 2], ["160x128", "160x128-flip"])
+    assert (images, [view.flip for view in views]) == ([47, 2], [False, True])
+
+
+def test_without_pread_a_store_reads_the_same(views_store, monkeypatch):
+    expected = yolo_encode.open(views_store).rows([7, 2]).table
+    monkeypatch.setattr(columns, "_pread", columns._read_mapped)
+    assert np.array_equal(yolo_encode.open(views_store).rows([7, 2]).table, expected)
+
+
+def test_the_repr(tmp_path, out):
+    build(coco_file(tmp_path / "a.json", [annotation()] * 2), out, size=32, flip=True)
+    expected = f"<Cache {out}: 1 image, 2 boxes, 1 class, 32x32, 32x32-flip>"
+    assert repr(yolo_encode.open(out)) == expected
 
 
 def test_wrong_requests(views_store):

@@ -1,4 +1,4 @@
-"""--store-images: the pictures beside their targets."""
+"""--store-images: raw images beside their targets."""
 
 import os
 import pickle
@@ -49,7 +49,7 @@ def reds():
 
 @pytest.fixture
 def decoded(tmp_path, monkeypatch):
-    """Five images in shards of two. Gives the number that were decoded since it was last asked."""
+    """Store five images in shards of two, and give a count of the decodes since its last call."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(schema, "pixel_shard_capacity", lambda images: 2)
     calls, decode = [], decoding.decode_bytes
@@ -76,8 +76,8 @@ def test_every_view_is_made_from_the_largest(tmp_path, out):
     assert stored.stored and not files.stored
     plain = zarr.open_array(out / "pixels", mode="r")
     assert (plain.shape, plain.dtype, plain.compressors) == ((12, 64, 96, 3), np.uint8, ())
-    for index, picture in enumerate(plain[:]):
-        assert np.array_equal(picture, files.load(index, cache.view("96x64")))
+    for index, pixels in enumerate(plain[:]):
+        assert np.array_equal(pixels, files.load(index, cache.view("96x64")))
         for view in map(cache.view, cache.views):
             difference = stored.load(index, view).astype(int) - files.load(index, view)
             assert abs(difference).mean() <= (0 if view.width == 96 else 4)
@@ -111,13 +111,13 @@ def test_a_rebuild_decodes_only_new_images_and_equals_a_fresh_build(decoded):
 
 def test_a_chunk_is_checked_when_it_is_read_and_never_carried_on(decoded):
     cache = ye.open(STORE)
-    pictures = cache.pictures()
-    assert pictures.load(2, cache.view())[0, 0, 0] == 3
+    images = cache.pictures()
+    assert images.load(2, cache.view())[0, 0, 0] == 3
     flip_byte(SHARD, 7)
-    assert pictures.load(3, cache.view())[0, 0, 0] == 4
-    for own in (pictures, ye.open(STORE).pictures()):
+    assert images.load(3, cache.view())[0, 0, 0] == 4
+    for reader in (images, ye.open(STORE).pictures()):
         with pytest.raises(ye.StoreError, match="was altered, in image 2"):
-            own.load(2, cache.view())
+            reader.load(2, cache.view())
     assert run_json("verify", STORE, code=1)["damage"] == ["pixels/c/1/0/0/0 was altered"]
     flip_byte(STORE / "pixels/c/0/0/0/0", -1)
     annotate(range(1, 6), left=11)
@@ -180,6 +180,6 @@ def test_behind_a_url_shards_are_fetched_as_needed(decoded, tmp_path, monkeypatc
 def test_a_store_of_format_2_opens_whole(out):
     cache = ye.open(shutil.copytree(DATA / "format2.zarr", out))
     assert (cache.classes, cache.boxes.xyxy.tolist()) == (["cat"], [[10, 20, 50, 60]])
-    picture = ye.Dataset(cache)[0].image
-    assert (picture[:, 0, 0].tolist(), picture[:, 16, 16].tolist()) == ([114] * 3, [255, 0, 0])
+    pixels = ye.Dataset(cache)[0].image
+    assert (pixels[:, 0, 0].tolist(), pixels[:, 16, 16].tolist()) == ([114] * 3, [255, 0, 0])
     assert run_json("verify", out)["ok"]
