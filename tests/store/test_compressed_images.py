@@ -181,6 +181,8 @@ def test_only_the_needed_shards_are_fetched_and_a_damaged_copy_heals(sizes, tmp_
     pictures = ye.open(url).pictures()
     pictures.check_at_hand([1, -1])
     assert sorted(copies()) == [0, 2]
+    flip_byte(copies()[0], 300)
+    copies()[2].write_bytes(b"cut")
     assert [pictures.stored_jpeg(index) for index in range(5)] == stored_jpegs()
     assert sorted(copies()) == [0, 1, 2]
 

@@ -168,7 +168,7 @@ def wait_for(marker, process):
 
 
 @pytest.mark.parametrize(
-    "stage", ["formats.voc.parsing:_parse_run", "pipeline.batching:Job._encode"]
+    "stage", ["formats.voc.parsing:_parse_files", "pipeline.batching:Job._encode"]
 )
 @pytest.mark.parametrize("interrupt", [True, False])
 def test_ctrl_c_and_a_killed_parent(tmp_path, out, stage, interrupt):
@@ -214,10 +214,10 @@ def test_a_rebuild_in_the_middle_of_opening(out, monkeypatch):
     run_json(*command(out, 32))
     local = Folder.local
 
-    def rebuild_first(*args):
+    def rebuild_first(*args, **options):
         monkeypatch.undo()
         run_json(*command(out, 32), "--classes", "tree")
-        return local(*args)
+        return local(*args, **options)
 
     monkeypatch.setattr(Folder, "local", rebuild_first)
     cache = yolo_encode.open(out)

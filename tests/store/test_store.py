@@ -164,7 +164,12 @@ def test_without_pread_a_store_reads_the_same(views_store, monkeypatch):
 
 
 def test_the_repr(tmp_path, out):
-    build(coco_file(tmp_path / "a.json", [annotation()] * 2), out, size=32, flip=True)
+    build(
+        coco_file(tmp_path / "a.json", [annotation(), annotation(id=2, bbox=[1, 2, 30, 40])]),
+        out,
+        size=32,
+        flip=True,
+    )
     expected = f"<Cache {out}: 1 image, 2 boxes, 1 class, 32x32, 32x32-flip>"
     assert repr(yolo_encode.open(out)) == expected
 

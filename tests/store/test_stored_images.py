@@ -163,7 +163,8 @@ def test_behind_a_url_shards_are_fetched_as_needed(decoded, tmp_path, monkeypatc
     fsspec.filesystem("memory").put(str(STORE), url, recursive=True)
 
     def shards():
-        return len(list(tmp_path.glob("copies/*/pixels/c/*")))
+        stored = {path.read_bytes() for path in STORE.glob("pixels/c/*/0/0/0")}
+        return sum(path.read_bytes() in stored for path in tmp_path.glob("copies/files/*"))
 
     cache = ye.open(url)
     assert shards() == 0

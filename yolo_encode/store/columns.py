@@ -63,8 +63,8 @@ class OpenFile:
         """Read bytes, unchecked. They are fewer if the file ends sooner."""
         if size <= _MAX_READ_BYTES:
             return _pread(self.descriptor, size, offset)
-        rest = self.read(offset + _MAX_READ_BYTES, size - _MAX_READ_BYTES)
-        return self.read(offset, _MAX_READ_BYTES) + rest
+        starts = range(0, size, _MAX_READ_BYTES)
+        return b"".join(self.read(offset + i, min(size - i, _MAX_READ_BYTES)) for i in starts)
 
 
 class Column:
