@@ -7,14 +7,14 @@ import sys
 import click
 
 from yolo_encode import __version__
-from yolo_encode.cli import build, export, inspect, store
+from yolo_encode.cli import build, export, inspect
 from yolo_encode.formats.table import FORMATS
 
 
 @click.group(
     commands=[
         *map(build.build_command, FORMATS.values()),
-        *(store.info, store.verify),
+        *(inspect.info, inspect.verify),
         *(inspect.show, inspect.report, inspect.diff, inspect.anchors),
         export.export,
     ],

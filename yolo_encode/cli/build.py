@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from yolo_encode.cli import terminal
-from yolo_encode.cli.options import GroupedCommand, click_option
 from yolo_encode.cli.summary import print_summary
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.formats.format import Format
@@ -28,6 +27,20 @@ Example:
   yolo-encode {name} {train} -o train.zarr --size 640
   yolo-encode {name} {val} -o val.zarr --like train.zarr
 """
+
+
+class GroupedCommand(terminal.Command):
+    """A command whose --help shows its options under headings."""
+
+    def __init__(self, name: str, groups: dict[str, list[click.Parameter]], **details: Any) -> None:
+        super().__init__(name, params=[p for group in groups.values() for p in group], **details)
+        self._groups = groups
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, group in self._groups.items():
+            records = [p.get_help_record(ctx) for p in group if isinstance(p, click.Option)]
+            with formatter.section(heading):
+                formatter.write_dl([record for record in records if record], col_max=22)
 
 
 def build_command(source_format: Format) -> click.Command:
@@ -52,7 +65,7 @@ def build_command(source_format: Format) -> click.Command:
     }.items():
         for option in offered(group, source_format=name):
             shown_under = "Common options" if option.keyword in _COMMON else heading
-            groups.setdefault(shown_under, []).append(click_option(option))
+            groups.setdefault(shown_under, []).append(terminal.click_option(option))
     quiet = click.Option(["--quiet"], is_flag=True, help="No progress or summary.")
     groups["Running"] += [terminal.JSON, quiet]
 

@@ -9,7 +9,7 @@ import click
 from click import option
 
 from yolo_encode.cli import terminal
-from yolo_encode.cli.options import IMAGES
+from yolo_encode.cli.terminal import IMAGES
 from yolo_encode.store.locations import locate
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.text import count, quote

@@ -1,25 +1,122 @@
-"""The commands `show`, `report`, `diff` and `anchors`, which look into a store's boxes."""
+"""The commands that read a store: `info`, `verify`, `show`, `report`, `diff` and `anchors`."""
 
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 from click import option
 
-from yolo_encode.cli import terminal
-from yolo_encode.cli.options import IMAGES
+from yolo_encode.cli import summary, terminal
+from yolo_encode.cli.terminal import IMAGES, Attention
 from yolo_encode.core.anchors import DEFAULT_ANCHORS, format_anchors, parse_anchors
 from yolo_encode.core.summary import EXAMPLES
 from yolo_encode.store.contents import read_contents
 from yolo_encode.store.locations import locate
 from yolo_encode.support.errors import UsageError
+from yolo_encode.support.options import declared, in_use
 from yolo_encode.support.text import count
 
 if TYPE_CHECKING:
+    from yolo_encode.inspection.verify import Verdict
     from yolo_encode.store.cache import Cache
+    from yolo_encode.store.reading import Store
 
+_MAX_LISTED = 20
 _view = option("--view", help="Such as 416x416-flip. [default: the store's first]")
 _font = option("--font", type=click.Path(exists=True), help="A font file, for other scripts.")
+
+
+@terminal.command("info train.zarr", terminal.JSON)
+@click.argument("store")
+def info(store: str, as_json: bool) -> None:
+    """Show a store's settings, classes, arrays and findings."""
+    from yolo_encode.inspection.info import describe
+    from yolo_encode.store.reading import open_store
+
+    opened = open_store(locate(store), views=[])
+    if as_json:
+        terminal.echo_json(describe(opened))
+    else:
+        terminal.echo(_info_lines(opened))
+
+
+def _info_lines(store: "Store") -> Iterator[str]:
+    from yolo_encode.inspection.info import count_classes, format_setting, list_arrays
+
+    manifest, settings = store.manifest, store.manifest.settings
+    yield from summary.content_lines(str(store.contents.location), store.contents)
+    yield from summary.target_lines(manifest)
+    yield f"  Format {manifest.format}, key {manifest.key}, encoded on {manifest.summary.device}"
+
+    yield "Settings"
+    values = {name: getattr(settings, name) for name in ("source_format", *declared(settings))}
+    values["anchors"] = format_anchors(manifest.anchors) or None
+    values["classes"] = "given" if settings.classes else "from the annotations"
+    for name, value in values.items():
+        if in_use(value):
+            yield f"  {name:<18} {format_setting(value)}"
+
+    yield "Classes"
+    yield f"  {'label':>5} {'kept':>10} {'left out':>9}  name"
+    for label, counts in enumerate(count_classes(store)):
+        yield "  {:>5} {kept:>10,} {left_out:>9,}  {name}".format(label, **counts)
+
+    yield "Arrays"
+    arrays = list_arrays(store.contents)
+    width = max(len(array["path"]) for array in arrays)
+    for array in arrays:
+        yield "  {path:<{}} {shape!s:<26} {dtype!s:<8} {bytes:>15,} bytes".format(width, **array)
+
+    findings = store.findings()
+    yield "Findings" if findings else "No findings"
+    yield from summary.finding_lines(manifest.summary.findings, findings, store.source_names)
+
+
+@terminal.command("verify train.zarr", IMAGES, terminal.JSON)
+@click.argument("store")
+def verify(store: str, images: list[str] | None, as_json: bool) -> None:
+    """Check a store's files, targets and images."""
+    from yolo_encode.inspection.verify import verify as verify_store
+
+    location = locate(store)
+    verdict = verify_store(location, images, terminal.progress())
+    if as_json:
+        terminal.echo_json({"ok": verdict.ok, **asdict(verdict)})
+    else:
+        terminal.echo(_verdict_lines(verdict, str(location)))
+    if not verdict.ok:
+        sys.exit(1)
+
+
+def _verdict_lines(verdict: "Verdict", store: str) -> Iterator[str]:
+    if verdict.damage:
+        yield Attention(f"{store} is damaged:")
+        yield from (f"  {line}" for line in verdict.damage)
+        yield "Rebuild it by running its build command with --force."
+        return
+    files, views = count(verdict.files, "file"), count(verdict.views_encoded, "view")
+    yield f"{store} is whole: {files} checked, {views} encoded again."
+    if verdict.images_stored:
+        yield f"{count(verdict.images_stored, 'stored image')} checked."
+        return
+    line = (
+        f"{count(verdict.images_checked, 'image')} checked, {len(verdict.wrong_images):,} wrong, "
+        f"{verdict.images_not_found:,} not found."
+    )
+    yield line if verdict.ok else Attention(line)
+    cut_short = [f"{p} is cut short: it lacks its last bytes but loads." for p in verdict.cut_short]
+    for lines in (verdict.wrong_images, verdict.missing_images, cut_short):
+        yield from (f"  {line}" for line in lines[:_MAX_LISTED])
+        if len(lines) > _MAX_LISTED:
+            yield f"  and {len(lines) - _MAX_LISTED:,} more (--json lists them all)"
+    if verdict.images_turned:
+        yield (
+            f"EXIF turns {count(verdict.images_turned, 'image')}. Check with `show` that the boxes "
+            "lie on their objects: --exif says whether they were drawn on turned or raw pixels."
+        )
 
 
 def _open_view(store: str, view: str | None) -> "Cache":
@@ -81,7 +178,7 @@ def show(
     lines = ["No image loses a box."] if worst and not losing else []
     lines.append(f"Wrote {output}: {count(len(panels), 'image')} in the view {cache.views[0]}.")
     if problems := [f"  {panel.problem}" for panel in panels if panel.problem]:
-        lines += [terminal.Attention(f"{len(problems)} on a blank canvas:"), *problems[:EXAMPLES]]
+        lines += [Attention(f"{len(problems)} on a blank canvas:"), *problems[:EXAMPLES]]
     terminal.echo(lines)
 
 

@@ -1,18 +1,40 @@
-"""What all commands share: safe printing, progress bars, and errors as messages."""
+"""What all commands share: options, safe printing, progress bars, and errors as messages."""
 
 import json
 import os
 import sys
 from collections.abc import Callable, Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 
+from yolo_encode.pipeline.options import RunOptions
 from yolo_encode.support.errors import Error, UsageError
+from yolo_encode.support.options import Option, declared
 from yolo_encode.support.parallel import Progress, no_progress
 from yolo_encode.support.text import printable
 
 Item = TypeVar("Item")
+
+
+def click_option(option: Option) -> click.Option:
+    """Make a click option with no default, since one that is not given may come from --like."""
+    names, text = [option.flag, option.keyword], option.help
+    if option.takes is bool:
+        text = f"Do not {text[0].lower()}{text[1:]}" if option.default else text
+        return click.Option(names, flag_value=not option.default, default=None, help=text)
+    value_type: Any = option.takes if option.takes in (int, float) else str
+    return click.Option(
+        names,
+        type=click.Choice(option.choices, case_sensitive=False) if option.choices else value_type,
+        multiple=option.repeatable,
+        callback=(lambda ctx, param, values: list(values) or None) if option.repeatable else None,
+        metavar=option.metavar,
+        help=f"{option.described} Repeatable." if option.repeatable else option.described,
+    )
+
+
+IMAGES = click_option(declared(RunOptions)["images"])
 JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object.")
 
 

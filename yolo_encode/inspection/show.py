@@ -2,7 +2,6 @@
 
 import colorsys
 import math
-import os
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -139,8 +138,7 @@ class Visualizer:
 
     def _title(self, index: int) -> str:
         image_id, file_name = self.cache.ids[index], self.cache.file_names[index]
-        is_named_by_id = image_id.startswith(os.path.splitext(file_name)[0])  # as a tile is too
-        name = image_id if is_named_by_id else f"id {image_id}  {file_name}"
+        name = image_id if file_name.startswith(f"{image_id}.") else f"id {image_id}  {file_name}"
         return printable(f"#{index}  {name}")
 
     def _draw(
@@ -151,18 +149,18 @@ class Visualizer:
         canvas = Image.fromarray(image).resize(size, Image.Resampling.BILINEAR)
         self._draw_grid(canvas)
         lost, dropped = [], []
+        xyxy, box_is_lost = corners(boxes) * self.scale, is_lost(fates)
         for i in np.flatnonzero(fates != Fate.ENCODED):
-            box = tuple(corners(boxes.take([i]))[0] * self.scale)
-            name = self._class_name(boxes.label[i])
-            if is_lost(fates[i]):
+            box, name = tuple(xyxy[i]), self._class_name(boxes.label[i])
+            if box_is_lost[i]:
                 lost.append(Mark("crossed", RED, f"lost: {name}", box))
             else:
                 cause = "tiny" if fates[i] == Fate.TINY else Kind(kinds[i]).name.lower()
                 dropped.append(Mark("dashed", WHITE, f"{cause}: {name}", box))
         marks = [*self._cell_marks(rows), *self._decoded_marks(rows), *dropped, *lost]
         drawing.draw_marks(canvas, marks, self.font)
-        encoded = np.count_nonzero(fates == Fate.ENCODED)
-        counts = {"encoded": int(encoded), "lost": len(lost), "dropped": len(dropped)}
+        encoded = len(fates) - len(lost) - len(dropped)
+        counts = {"encoded": encoded, "lost": len(lost), "dropped": len(dropped)}
         return canvas, nonzero_counts(counts) or "no boxes"
 
     def _draw_grid(self, canvas: Image.Image) -> None:
