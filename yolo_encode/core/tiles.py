@@ -6,15 +6,10 @@ from numpy.typing import NDArray
 from yolo_encode.core.views import Size
 
 
-def tile_step(tile: int, overlap: float) -> int:
-    """Return the pixels from one tile's start to the next one's."""
-    return max(1, tile - round(tile * overlap))
-
-
 def tile_starts(length: int, tile: int, overlap: float) -> NDArray[np.int64]:
     """List where the tiles start along one side. The last moves inwards, to end with the image."""
-    last = max(length - tile, 0)
-    return np.append(np.arange(0, last, tile_step(tile, overlap)), last)
+    last, step = max(length - tile, 0), max(tile - round(tile * overlap), 1)
+    return np.append(np.arange(0, last, step), last)
 
 
 def tile_windows(size: Size, tile: int, overlap: float) -> NDArray[np.int64]:

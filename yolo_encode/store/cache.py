@@ -215,9 +215,9 @@ class Cache:
             members = [i for i, other in zip(images, views, strict=True) if other is group]
             parts[group] = iter(table.read(offsets.spans(members)))
         ordered = [next(parts[group]) for group in views]
-        table = np.frombuffer(bytearray().join(ordered), "<f4").reshape(-1, ROW_WIDTH)
+        rows = np.frombuffer(bytearray().join(ordered), "<f4").reshape(-1, ROW_WIDTH)
         edges = np.array([*accumulate(map(len, ordered), initial=0)], np.int64) // (4 * ROW_WIDTH)
-        return Rows(self.encoder.grid(size), table, edges)
+        return Rows(self.encoder.grid(size), rows, edges)
 
     def input_boxes(
         self, indices: Indices, view: Views = None, *, flip: Flips = None

@@ -32,7 +32,7 @@ def open_store(location: Location, views: Sequence[str] | None = None) -> Store:
 
 
 class Store:
-    """It serves the version that it opened, even after a rebuild, and can go to workers."""
+    """An open store, which keeps its version even after a rebuild, and can go to workers."""
 
     def __init__(
         self,

@@ -89,9 +89,8 @@ class Writer(ExitStack):
 
     def column(self, name: str, values: NDArray[Any]) -> None:
         if len(values):  # an empty array has no chunk
-            self.file(
-                schema.chunk_of(name), np.ascontiguousarray(values, schema.column(name).dtype).data
-            )
+            values = np.ascontiguousarray(values, schema.column(name).dtype)
+            self.file(schema.chunk_of(name), values.data)
         self.written.arrays[name] = metadata.column(name, len(values))
 
     def _strings(self, name: str, values: Sequence[str]) -> None:
@@ -193,9 +192,8 @@ class Shards:
         while len(edges) > 1:
             if not len(self._sizes):
                 shard = self._next_image // self._capacity
-                self._file = self._writer.open(
-                    metadata.shard_name(self._name, self._document, shard)
-                )
+                name = metadata.shard_name(self._name, self._document, shard)
+                self._file = self._writer.open(name)
             fitting = edges[: self._capacity - len(self._sizes) + 1]
             self._file.write(chunks.data[fitting[0] : fitting[-1]])
             self._sizes = np.append(self._sizes, np.diff(fitting))
