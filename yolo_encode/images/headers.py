@@ -244,24 +244,26 @@ def _png_header(file: BinaryIO) -> Header:
     """Parse a PNG's chunks, also those after its pixels, where ImageMagick puts the EXIF."""
     start = file.read(29)
     size = int.from_bytes(start[12:16]), int.from_bytes(start[16:20])
-    orientation, has_pixels = None, False
-    while len(chunk := file.read(8)) == 8 and (kind := chunk[4:]).isalpha() and kind != b"IEND":
-        length = int.from_bytes(chunk[:4])
-        end = file.tell() + length + 4
-        if kind == b"IDAT" and not has_pixels:
-            has_pixels, end = True, _skip_equal_chunks(file, end, length + 12)
+    orientation, position, iend = None, 33, 0  # where IEND should start, once the pixels are found
+    while position != iend and (chunk := _read_at(file, position, 8))[4:].isalpha():
+        length, kind = int.from_bytes(chunk[:4]), chunk[4:]
+        position += length + 12
+        if kind == b"IDAT" and not iend:
+            # Most writers give all chunks of pixels but the last one length, so try a jump to it.
+            iend = file.seek(0, os.SEEK_END) - 12
+            last = iend - 1 - (iend - 1 - position) % (length + 12)
+            if last > position and (chunk := _read_at(file, last, 8))[4:] == b"IDAT":
+                position = last + int.from_bytes(chunk[:4]) + 12
         elif kind in (b"eXIf", b"tEXt", b"zTXt") and not orientation:
             orientation = _exif_orientation(_png_exif(kind, file.read(min(length, 1 << 20))))
-        file.seek(end)
-    if start[8:12] != b"IHDR" or not all(size) or not has_pixels:
+    if start[8:12] != b"IHDR" or not all(size) or not iend:
         raise NotAnImage("its PNG header is damaged or cut short")
     return Header(size, orientation or UPRIGHT)
 
 
-def _skip_equal_chunks(file: BinaryIO, start: int, chunk_bytes: int) -> int:
-    """Find the last chunk of pixels in one seek, as most writers give all others one length."""
-    last = start + (file.seek(0, os.SEEK_END) - 13 - start) // chunk_bytes * chunk_bytes
-    return last if last > start and file.seek(last + 4) and file.read(4) == b"IDAT" else start
+def _read_at(file: BinaryIO, position: int, size: int) -> bytes:
+    file.seek(position)
+    return file.read(size)
 
 
 def _png_exif(kind: bytes, data: bytes) -> bytes:
