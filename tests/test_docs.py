@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import subprocess
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,8 @@ def run_examples(page):
         Path(name).symlink_to(REPO / name)
     names = {}
     for language, code in blocks(page):
+        if "from ultralytics" in code and not find_spec("ultralytics"):
+            continue  # tests/ultralytics runs these
         if language == "sh":
             run_shell(code)
         else:
@@ -44,10 +47,11 @@ def run_shell(code):
         assert result.exit_code == 0, result.output
 
 
-# The page on object storage runs beside the S3 server.
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p) and p.stem != "object-storage"], ids=lambda p: p.name
-)
+# The page on object storage runs beside the S3 server, and that on ultralytics in its environment.
+RUN_HERE = [p for p in PAGES if blocks(p) and p.stem not in ("object-storage", "ultralytics")]
+
+
+@pytest.mark.parametrize("page", RUN_HERE, ids=lambda p: p.name)
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if page.name == "README.md":

@@ -1,5 +1,8 @@
 """Which images and labels a YOLO source and its splits take."""
 
+import shlex
+import shutil
+
 import pytest
 
 import yolo_encode
@@ -42,7 +45,7 @@ def taken(source, split=None, **options):
 def test_paths_in_yaml(tmp_path, yaml):
     source = write(splits(tmp_path / "set") / "my.yml", yaml + NAMES)
     write(source.parent / "lists/train.txt", "C:\\set\\images\\train\\1.PNG\r\n".encode("utf-16"))
-    write(source.parent / "val.txt", "# images\n./images/val/1.png\n./images/val/1.png\n")
+    write(source.parent / "val.txt", "# images\n./images/val/1.png\n")
     write(source.parent / "hyp.yaml", "train:\n  lr: 0.1")
     assert (taken(source, "train"), taken(source.parent, "valid")) == ([0], [1])
     data = read_yolo(source)
@@ -183,6 +186,7 @@ def test_an_image_that_two_sources_hold_is_read_once(tmp_path):
         ([], "gone", "no such file or folder"),
         ([], "", "no images were found"),
         (["a.json"], "a.json", "yolo-encode coco"),
+        (["a.zip"], "a.zip", "Unpack"),
         (["a.jpg", "a.xml"], "", "yolo-encode voc"),
         (["labels/a.txt"], "", "--images"),
         (["a.yaml", "b.yaml"], "", "Give one of them"),
@@ -203,10 +207,120 @@ def test_not_a_yolo_source(tmp_path, out, files, source, cause):
         "train: train.txt",
     ],
 )
-def test_a_copy_never_reads_its_original(tmp_path, yaml):
+def test_a_written_path_that_exists_wins(tmp_path, yaml):
     for name, number in (("original", 0), ("copy", 1)):
         pair(tmp_path / name, "images/train/1.png", "labels/train/1.txt", number)
         write(tmp_path / name / "train.txt", f"{tmp_path}/original/images/train/1.png")
         write(tmp_path / name / "data.yaml", yaml.format(tmp_path / "original"))
-    assert read_yolo(tmp_path / "copy", split="train").labels.tolist() == [1]
-    assert read_yolo(tmp_path / "original", split="train").labels.tolist() == [0]
+    assert taken(tmp_path / "copy", "train") == [0]
+    shutil.rmtree(tmp_path / "original")
+    assert taken(tmp_path / "copy", "train") == [1]
+
+
+def test_a_split_that_the_written_root_lacks_is_missing(tmp_path):
+    splits(tmp_path / "v1")
+    splits(tmp_path / "v2", names={"train": 2})
+    source = write(tmp_path / "v1/x.yaml", "path: ../v2\ntrain: images/train\nval: images/val")
+    assert taken(source, "train") == [2]
+    with pytest.raises(InputError, match="were not found"):
+        read_yolo(source, split="val")
+
+
+@pytest.mark.parametrize("labels", ["labels_v2/{}.txt", "v2/labels/{}.txt", "v2/{}.txt"])
+def test_the_labels_that_the_user_names_win(tmp_path, labels):
+    for name in ("a", "sub/b"):
+        pair(tmp_path, f"images/{name}.png", f"labels/{name}.txt", 1)
+        write(tmp_path / f"images/{name}.txt", "1 0.5 0.5 0.5 0.5")
+    write(tmp_path / labels.format("a"), "0 0.5 0.5 0.5 0.5")
+    data = read_yolo(tmp_path / labels.split("/")[0], images=tmp_path / "images")
+    assert (data.labels.tolist(), data.offsets.tolist()) == ([0], [0, 1, 1])
+
+
+def test_a_listed_folder_without_labels_is_no_background(tmp_path):
+    pair(tmp_path, "a/images/1.png", "a/labels/1.txt")
+    pair(tmp_path, "b/images/2.png", "b/txt/2.txt")
+    source = write(tmp_path / "data.yaml", "train: [a/images, b/images]")
+    with pytest.raises(InputError, match="no image of 'b/images' has a label file"):
+        read_yolo(source)
+    assert read_yolo(source, skip_bad=True).ids == ["1"]
+    (tmp_path / "b/labels").mkdir()
+    assert read_yolo(source).ids == ["1", "2"]
+
+
+@pytest.mark.parametrize("value", ["extra.txt", "images/night", "[images/night]"])
+def test_a_split_may_have_any_name(tmp_path, value):
+    splits(tmp_path, names={"train": 0, "night": 1})
+    write(tmp_path / "extra.txt", "images/night/1.png")
+    write(tmp_path / "notes.txt", "taken in May")
+    source = write(tmp_path / "data.yaml", f"Train: images/train\nnight: {value}\nabout: notes.txt")
+    assert (taken(source, "all"), taken(source, "night")) == ([0, 1], [1])
+
+
+def test_a_list_repeats_images_but_splits_form_a_union(tmp_path, out):
+    for name in "ab":
+        pair(tmp_path, f"images/{name}.png", f"labels/{name}.txt")
+    write(tmp_path / "train.txt", "images/a.png\nimages/b.png\n./images/a.png\nimages/a.png")
+    source = write(tmp_path / "data.yaml", "train: train.txt\nval: [images/b.png]")
+    assert read_yolo(source, split="val").ids == ["b"]
+    run_json("yolo", source, "-o", out, "--size", 32)
+    assert list(yolo_encode.open(out).ids) == ["a", "b", "a#2", "a#3"]
+    assert len(yolo_encode.Dataset(out, images=tmp_path / "images")[3].boxes.label) == 1
+
+
+def test_names_beside_one_split_serve_all(tmp_path):
+    write(splits(tmp_path, "{}/1.png", "{}/1.txt") / "train/classes.txt", "7\n3\n5")
+    assert read_yolo(tmp_path, split="val").classes == ["7", "3", "5"]
+
+
+@pytest.mark.parametrize(
+    ("text", "classes"), [("x\ny", ["x", "y"]), ("images/a.png\n", ["0", "1"])]
+)
+def test_labels_txt_may_hold_the_names(tmp_path, text, classes):
+    pair(tmp_path, "images/a.png", "labels/a.txt", 1)
+    write(tmp_path / "labels/labels.txt", text)
+    assert read_yolo(tmp_path).classes == classes
+
+
+def test_names_among_the_labels_must_agree_with_the_yaml(tmp_path):
+    source = write(splits(tmp_path) / "data.yaml", f"train: images/train\nval: images/val{NAMES}")
+    write(tmp_path / "labels/train/classes.txt", "a\nanother word for b")
+    write(tmp_path / "labels/val/classes.txt", "a\nc\nb")
+    assert taken(source, "train") == [0]
+    with pytest.raises(InputError, match=r"val/classes\.txt number the classes differently"):
+        read_yolo(source, split="val")
+
+
+def test_the_advised_command_reads_labels_in_an_unusual_folder(tmp_path, out, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pair(tmp_path, "images/a.png", "my boxes/a.txt")
+    command = refusal("yolo", ".", "-o", out).split("`")[1]
+    assert command == "yolo-encode yolo 'my boxes' --images images"
+    assert run_json(*shlex.split(command)[1:], "-o", out)["boxes"]["kept"] == 1
+
+
+def test_names_that_never_agree_are_shown_side_by_side(tmp_path):
+    pair(tmp_path, "photos/a.png", "export/labels/77aa-a.txt")
+    with pytest.raises(InputError, match=r"one label is '77aa-a\.txt', and one image 'a\.png'"):
+        read_yolo(tmp_path / "export", images=tmp_path / "photos")
+
+
+def test_heic_is_named_unless_it_was_converted(tmp_path):
+    write(tmp_path / "a.txt", "0 0.5 0.5 0.5 0.5")
+    write(tmp_path / "a.HEIC", b"\0\0\0\x18ftypheic" + bytes(40))
+    with pytest.raises(InputError, match=r"a\.HEIC.*it is HEIC"):
+        read_yolo(tmp_path)
+    write_image(tmp_path / "a.jpg", (9, 9))
+    assert read_yolo(tmp_path).file_names == ["a.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("yaml", "cause"),
+    [
+        ("names: [a]\nchannels: 5", "`channels` is 5"),
+        (f"x: &x {'a' * 50_000}\nnames: [{'*x, ' * 200}]", "aliases expand"),
+    ],
+    ids=["channels", "aliases"],
+)
+def test_yaml_that_is_refused(tmp_path, yaml, cause):
+    with pytest.raises(InputError, match=cause):
+        read_yolo(write(splits(tmp_path) / "data.yaml", yaml))

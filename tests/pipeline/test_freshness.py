@@ -22,8 +22,8 @@ from tests.helpers import (
     write_image,
 )
 from yolo_encode import InputError
+from yolo_encode.formats.reading import OpenSources
 from yolo_encode.pipeline import build as building
-from yolo_encode.pipeline import entries, request
 from yolo_encode.store import manifest as key
 
 VOC = ["voc", "data/voc", "-o", "cache/s.zarr", "--device", "cpu"]
@@ -151,7 +151,7 @@ def test_a_hit_parses_nothing_and_repeats_the_summary(command, monkeypatch):
     for path in Path("data").rglob("*"):
         os.utime(path, (0, 0))
     with monkeypatch.context() as patch:
-        patch.delattr(entries, "read")
+        patch.delattr(OpenSources, "parse")
         assert run_json(*command) == built | {"status": "up-to-date", "changes": []}
     assert tree(Path("cache")) == before
     assert run_json(*command, "--force")["status"] == "built"
@@ -206,8 +206,8 @@ def test_a_store_on_a_read_only_disk_is_a_hit(monkeypatch):
 
 
 def edit_before_parsing(monkeypatch, change):
-    opened = request.open_sources
-    monkeypatch.setattr(request, "open_sources", lambda *args: (opened(*args), change())[0])
+    parse = OpenSources.parse
+    monkeypatch.setattr(OpenSources, "parse", lambda *args: (change(), parse(*args))[1])
 
 
 def test_json_edited_during_a_build_is_refused(monkeypatch):

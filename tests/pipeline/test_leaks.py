@@ -67,6 +67,29 @@ def test_frames_of_two_cameras_are_told_apart_by_their_files(tmp_path, like):
     run_json(*like(("cam1/1.jpg", BOX)), "--force", code=1)
 
 
+def test_the_same_bytes_under_any_name_also_on_a_hit(tmp_path, like):
+    source(tmp_path / "val/a.json", ("x.jpg", OTHER), ("y.jpg", OTHER))
+    content = bytes(20_000)
+    write(tmp_path / "train/a.jpg", content)
+    write(tmp_path / "val/x.jpg", content[1:] + b"!")  # the same size, and the same middle
+    write(tmp_path / "val/y.jpg", b"y")
+    run_json(*(command := like(("a.jpg", BOX))))
+    write(tmp_path / "val/x.jpg", content)
+    assert "'x.jpg'): the --like store has it too, as 'a.jpg'" in refusal(*command)
+    assert run_json(*command, "--skip-bad")["images"] == 1
+    write(tmp_path / "val/x.jpg", b"mended")
+    assert run_json(*command, "--skip-bad")["images"] == 2
+
+
+def test_copies_of_one_photo_on_both_sides_are_counted(tmp_path, like):
+    def copy(name, digit):
+        return f"{name}_jpg.rf.{digit * 32}.jpg"
+
+    source(tmp_path / "val/a.json", (copy("dog", "1"), OTHER), (copy("cat", "2"), OTHER))
+    assert run_json(*like((copy("dog", "3"), BOX)))["findings"] == {"copies": 1}
+    assert run_json(*like((copy("cow", "3"), BOX)))["findings"] == {}
+
+
 def test_across_formats(tmp_path, like):
     write(tmp_path / "voc/a.xml", voc_xml(voc_object()))
     assert "a.xml" in refusal("voc", tmp_path / "voc", *like(("a.jpg", BOX))[2:])

@@ -10,10 +10,10 @@ import click
 from yolo_encode.cli import terminal
 from yolo_encode.cli.summary import print_summary
 from yolo_encode.encoders.options import EncodeOptions
-from yolo_encode.formats.format import Format
 from yolo_encode.formats.options import ReadOptions
+from yolo_encode.formats.reading import Format
 from yolo_encode.pipeline.build import build
-from yolo_encode.pipeline.options import RunOptions
+from yolo_encode.pipeline.request import RunOptions
 from yolo_encode.store.options import StoreOptions
 from yolo_encode.support.options import offered
 

@@ -9,7 +9,6 @@ class Lookup(NamedTuple):
     """An image whose size or whose content was asked of its file."""
 
     source: int
-    label_file: str
-    file_name: str
+    name: str  # the file's path inside the source's folder of images
     size: Size | None  # None if no file gave it, or it was not asked
     digest: str | None = None  # of the content; empty if no file gave it, None if it was not asked

@@ -1,54 +1,41 @@
-"""Walking and reading the many small files of a format that has one for each image."""
+"""Reading and hashing the many small files of a format that has one for each image."""
 
+import errno
 import os
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
-from heapq import heappop, heappush
-from pathlib import Path
 
 import msgspec
 from xxhash import xxh3_128, xxh3_128_digest
 
+from yolo_encode.images.folders import stem
 from yolo_encode.support import limits
 
 _FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 _USUAL_BYTES = 1 << 15
+_PASSING_FAILURES = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ESTALE)
+_COMMANDS = {
+    "voc": ((".xml",), "For Pascal VOC XML, give its folder to `yolo-encode voc`."),
+    "coco": ((".json",), "For COCO JSON, use `yolo-encode coco FILE`."),
+    "yolo": ((".txt", ".yaml", ".yml", ".data"), "For YOLO labels, use `yolo-encode yolo`."),
+    "": ((".zip", ".tar", ".tgz", ".gz", ".7z", ".rar"), "Unpack the archive first."),
+}
 
 
-def listing(folder: Path) -> tuple[list[str], list[str]]:
-    """The names of the folders and of the files in a folder, without hidden ones."""
-    folders: list[str] = []
-    files: list[str] = []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if not entry.name.startswith(".") and entry.name != "__MACOSX":
-                (folders if entry.is_dir() else files).append(entry.name)
-    return folders, files
-
-
-def walk(
-    top: Path, listed: Callable[[Path], tuple[list[str], list[str]]] = listing
-) -> Iterator[tuple[str, list[str], list[str]]]:
-    """Each folder's prefix inside `top`, and its listing. Remove a folder to pass over it.
-
-    A folder comes once, by its plainest path, however many links lead to it.
-    """
-    todo, seen = [(0, "")], set()  # the number of links on the way to a folder, and its prefix
-    while todo:
-        links, prefix = heappop(todo)
-        if (real := (folder := top / prefix).resolve()) in seen:
-            continue
-        seen.add(real)
-        folders, files = listed(folder)
-        yield prefix, folders, files
-        for name in folders:
-            heappush(todo, (links + (folder / name).is_symlink(), f"{prefix}{name}/"))
+def suggest_command(names: Iterable[str], tried: str) -> str:
+    """Say what reads files like these, where the command `tried` does not. It may be nothing."""
+    suffixes = {os.path.splitext(name)[1].lower() for name in names}
+    return "".join(
+        f" {advice}"
+        for command, (known, advice) in _COMMANDS.items()
+        if command != tried and suffixes.intersection(known)
+    )
 
 
 def read_label_file(path: str) -> bytes | str:
-    """A file's bytes, or why they cannot be had. `open` would take twice the system calls."""
+    """Return a file's bytes, or why they cannot be had. `open` takes twice the system calls."""
     try:
         descriptor = os.open(path, _FLAGS)
         try:
@@ -63,12 +50,16 @@ def read_label_file(path: str) -> bytes | str:
         finally:
             os.close(descriptor)
     except OSError as error:
+        if error.errno in _PASSING_FAILURES:
+            raise
         return f"it cannot be read ({error.strerror})"
 
 
 def digest_of(facts: object, names: Sequence[str], contents: Sequence[bytes | str]) -> str:
-    """One hash of plain values, of file names, and of what `read_label_file` gave."""
-    digest = xxh3_128(msgspec.msgpack.encode([facts, os.fsencode("\0".join(names))]))
+    """Hash plain values, file names, and what `read_label_file` gave."""
+    digest = xxh3_128(
+        msgspec.msgpack.encode([facts, "\0".join(names).encode(errors="surrogateescape")])
+    )
     for content in contents:
         digest.update(xxh3_128_digest(content.encode() if isinstance(content, str) else content))
     return digest.hexdigest()
@@ -82,7 +73,7 @@ class SeenFiles:
         self._real_folder = cache(os.path.realpath)
 
     def add(self, path: str) -> bool:
-        """Whether the file is new."""
+        """Note a file, and tell whether it is new."""
         folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)
         real = (self._real_folder(folder), name)
         is_new = real not in self._seen
@@ -91,18 +82,12 @@ class SeenFiles:
 
 
 def storable(path: str) -> str:
-    """The path, with the bytes that are not Unicode spelled out."""
+    """Spell out the bytes of a path that are not Unicode."""
     return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
 
 
-def stem(path: str) -> str:
-    """A file's name without its folders and its extension."""
-    name = path.rpartition("/")[2]
-    return name.rpartition(".")[0] or name
-
-
-def image_ids(paths: Sequence[str], among: Sequence[str]) -> list[str]:
-    """Each file's stem, or its path where several of the files `among` have that stem."""
+def image_ids(paths: Sequence[str], among: Iterable[str]) -> list[str]:
+    """Give each file its stem as its id, or its path if several files `among` have that stem."""
     uses = Counter(map(stem, among))
     names = zip(map(stem, paths), paths, strict=True)
     return [name if uses[name] < 2 else path.rpartition(".")[0] for name, path in names]

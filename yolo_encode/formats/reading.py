@@ -1,16 +1,16 @@
-"""From paths to `Annotations`, in any format: open, parse, clean."""
+"""From paths to `Annotations`, in any format: open, parse, find the images, clean."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from yolo_encode.formats.format import Format, Source
 from yolo_encode.formats.options import ReadOptions
-from yolo_encode.images.finding import ImageFinder, search_for
-from yolo_encode.images.folders import given_folders
+from yolo_encode.images.folders import FolderIndex
+from yolo_encode.images.layouts import Search, given_folders, plan_search
+from yolo_encode.images.locate import Entries, FoundImages, locate_images
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.files import Paths, as_list
 from yolo_encode.support.options import resolve
@@ -18,60 +18,89 @@ from yolo_encode.support.parallel import Progress, no_progress
 
 if TYPE_CHECKING:
     from yolo_encode.core.annotations import Annotations
+    from yolo_encode.formats.parsed import Parsed
 
 # The options that still matter after reading, and so pass from a reader to a build.
-_LASTING = ("exif", "keep_difficult", "keep_crowd")
+_LASTING_OPTIONS = ("exif", "pair_by", "keep_difficult", "keep_crowd")
 
 
-def open_sources(
-    source_format: Format,
-    given: Paths,
-    splits: Paths | None,
-    reading: ReadOptions,
-    images: Paths | None = None,
-) -> Sequence[Source]:
-    paths = [Path(path) for path in as_list(given)]
-    if not paths:
-        raise UsageError("Give at least one source.")
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise UsageError("A source is given twice, which would double its images.")
-    folders = _image_folders(images, len(paths))
-    return source_format.open(paths, as_list(splits), reading, folders)
+class Source(Protocol):
+    """Annotation files that are found and hashed, but not yet parsed."""
+
+    path: Path
+    digest: str  # of exactly the bytes that will be parsed
+    image_folder: Path | None  # where the source knows its images to be; None to look for them
 
 
-def read(
-    sources: Sequence[Source],
-    reading: ReadOptions,
-    finder: ImageFinder,
-    progress: Progress = no_progress,
-    like: ReadOptions | None = None,
-) -> Annotations:
-    from yolo_encode.formats.cleaning.clean import clean  # an up-to-date run is spared NumPy
+class Format(NamedTuple):
+    """An input format.
 
-    parsed = [source.parse(reading, progress) for source in sources]
-    return clean(parsed, [str(source.path) for source in sources], reading, finder, like)
+    `open` takes the sources' paths, `--split`, the options, each source's `--images` and the
+    folder index. An up-to-date run calls nothing else, so only `parse` may import NumPy.
+    """
+
+    name: str  # of its command, and in a store's settings
+    sources: str  # what it reads, for --help
+    open: Callable[
+        [list[Path], list[str], ReadOptions, list[Path | None], FolderIndex], Sequence[Source]
+    ]
+    parse: Callable[[Any, ReadOptions, Progress], Parsed]
+
+
+class OpenSources:
+    """Opened sources of one format, and where their images are looked for."""
+
+    def __init__(
+        self,
+        source_format: Format,
+        paths: Paths,
+        splits: Paths | None,
+        options: ReadOptions,
+        images: list[Path | None],
+    ) -> None:
+        self.format, self.options, self.index = source_format, options, FolderIndex()
+        given = [Path(path) for path in as_list(paths)]
+        if not given:
+            raise UsageError("Give at least one source.")
+        # Annotations in memory may be two splits of one folder.
+        if source_format.name != "Annotations" and len({*map(Path.resolve, given)}) < len(given):
+            raise UsageError("A source is given twice, which would double its images.")
+        at_hand = [folder if folder and folder.is_dir() else None for folder in images]
+        self.sources = source_format.open(given, as_list(splits), options, at_hand, self.index)
+        self.searches: list[Search] = []
+        for source, folder in zip(self.sources, images, strict=True):
+            search = plan_search(self.index, source.path, source.image_folder or folder)
+            self.searches.append(search._replace(given=str(folder.absolute()) if folder else None))
+
+    def parse(self, progress: Progress = no_progress) -> tuple[list[Parsed], list[FoundImages]]:
+        """Parse each source, and settle the files of its images."""
+        options, found = self.options, []
+        parsed = [self.format.parse(source, options, progress) for source in self.sources]
+        for source, search in zip(parsed, self.searches, strict=True):
+            entries = Entries(source.label_files, source.file_names, source.sizes)
+            found.append(locate_images(self.index, search, entries, options.pair_by, options.exif))
+        return parsed, found
+
+    def clean(
+        self, parsed: list[Parsed], found: list[FoundImages], like: ReadOptions | None = None
+    ) -> Annotations:
+        from yolo_encode.formats.cleaning.clean import clean
+
+        paths = [str(source.path) for source in self.sources]
+        return clean(parsed, paths, self.options, found, like)
 
 
 def read_paths(
-    source_format: Format, paths: Paths, images: Paths | None, options: Mapping[str, Any]
+    source_format: Format, paths: Paths, images: Paths | None, keywords: Mapping[str, Any]
 ) -> Annotations:
-    """The work of each format's public `read_` function."""
-    reading = resolve(ReadOptions, options, source_format=source_format.name)
-    sources = open_sources(source_format, paths, options.get("split"), reading, images)
-    given = _image_folders(images, len(sources))
-    pairs = zip(sources, given, strict=True)
-    finder = ImageFinder([search_for(own.path, folder, own.image_folder) for own, folder in pairs])
-    data = read(sources, reading, finder)
+    """Do the work of each format's public `read_` function."""
+    options = resolve(ReadOptions, keywords, source_format=source_format.name)
+    given = given_folders(images, len(as_list(paths)))
+    opened = OpenSources(source_format, paths, keywords.get("split"), options, given)
+    folders = (s.image_folder or folder for s, folder in zip(opened.sources, given, strict=True))
     return replace(
-        data,
-        source_paths=[source.path.absolute() for source in sources],
-        image_folders=[
-            folder.absolute() if (folder := source.image_folder or own) else None
-            for source, own in zip(sources, given, strict=True)
-        ],
-        options={name: options[name] for name in _LASTING if name in options},
+        opened.clean(*opened.parse()),
+        source_paths=[source.path.absolute() for source in opened.sources],
+        image_folders=[folder and folder.absolute() for folder in folders],
+        options={name: keywords[name] for name in _LASTING_OPTIONS if name in keywords},
     )
-
-
-def _image_folders(images: Paths | None, sources: int) -> list[Path | None]:
-    return [*given_folders(images, sources)] or [None] * sources

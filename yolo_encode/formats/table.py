@@ -3,15 +3,14 @@
 from typing import Any
 
 from yolo_encode.formats.coco import COCO
-from yolo_encode.formats.format import Format
-from yolo_encode.formats.memory import memory_format
+from yolo_encode.formats.reading import Format
 from yolo_encode.formats.voc import VOC
 from yolo_encode.formats.yolo import YOLO
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.files import Paths, StrPath
 from yolo_encode.support.text import join_truncated, quote
 
-FORMATS = {own.name: own for own in (VOC, COCO, YOLO)}
+FORMATS = {source_format.name: source_format for source_format in (VOC, COCO, YOLO)}
 
 
 def format_named(name: str) -> Format:
@@ -25,9 +24,10 @@ def format_named(name: str) -> Format:
 def request(
     first: Any, second: Any, store: StrPath | None, options: dict[str, Any]
 ) -> tuple[Format, Paths, StrPath, dict[str, Any]]:
-    """The format, sources, store and options, from either way of calling `build`."""
+    """Return the format, sources, store and options, from either way of calling `build`."""
     if not isinstance(first, str):
         from yolo_encode.core.annotations import Annotations
+        from yolo_encode.formats.memory import memory_format
 
         if isinstance(first, Annotations):
             if (second is None) == (store is None):

@@ -1,143 +1,169 @@
-"""The folders where datasets keep their images, nearest first."""
+"""The folder index: what is on disk, listed once, under every spelling that people write."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
-from pathlib import Path
+from contextlib import suppress
+from heapq import heappop, heappush
+from typing import NamedTuple
+from unicodedata import normalize
+from urllib.parse import unquote
 
-from yolo_encode.images.names import split_suffix
-from yolo_encode.support.errors import UsageError
-from yolo_encode.support.files import Paths, as_list
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".jfif"),
+    *(".avif", ".jp2", ".mpo", ".pgm", ".pnm", ".ppm", ".heic", ".heif"),
+)
+VAL_SPELLINGS = ("val", "valid", "validation")
 
-_IMAGE_FOLDERS = ("JPEGImages", "images", "img", "imgs", "data")
-_LABEL_FOLDERS = ("annotations", "annotation", "labels", "xml", "xmls")
-_NO_SPLITS = {*_LABEL_FOLDERS, *map(str.lower, _IMAGE_FOLDERS), ""}
-_MOST_LISTED = 1000  # a folder of all the images would take longer to list than a hit may
-
-_Place = tuple[Path, list[str]]  # a folder, and the names below it in any letter case
-
-
-def given_folders(images: Paths | None, sources: int) -> list[Path]:
-    """`--images`, once or once for each source, as each source's folder. Empty if not given."""
-    folders = [Path(folder) for folder in as_list(images)]
-    if len(folders) not in (0, 1, sources):
-        raise UsageError(f"Give --images once, or once for each of the {sources} sources.")
-    for folder in folders:
-        if not folder.is_dir():
-            raise UsageError(f"--images {folder}: there is no such folder.")
-    return folders * sources if len(folders) == 1 else folders
+Parts = tuple[str, ...]
 
 
-class Subfolders:
-    """Finds folders by their names in any letter case."""
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def split_suffix(name: str) -> tuple[str, str]:
+    """Split a name into its stem and its image suffix, which is empty if it has none."""
+    stem, dot, suffix = name.rpartition(".")
+    return (stem, dot + suffix) if is_image(dot + suffix) else (name, "")
+
+
+def stem(path: str) -> str:
+    """Return a file's name without its folders and its extension."""
+    name = path.rpartition("/")[2]
+    return name.rpartition(".")[0] or name
+
+
+def fold_name(name: str) -> str:
+    """Drop what systems spell differently: letter case, Unicode form and percent-escapes."""
+    if not name.isascii() or "%" in name:
+        name = normalize("NFC", unquote(name, errors="surrogateescape"))
+    return name.lower()
+
+
+def spellings(name: str) -> list[str]:
+    """List a name in lower case, and then the others that mean the same split."""
+    name = name.lower()
+    return list(dict.fromkeys([name, *VAL_SPELLINGS])) if name in VAL_SPELLINGS else [name]
+
+
+def path_parts(written: str) -> Parts:
+    """Split a path at either kind of slash. An absolute path starts with the part `/`."""
+    path = written.replace("\\", "/")
+    parts = [part for part in path.split("/") if part not in ("", ".")]
+    return ("/", *parts) if path.startswith("/") else tuple(parts)
+
+
+def is_absolute(parts: Parts) -> bool:
+    return bool(parts) and (parts[0] == "/" or parts[0].endswith(":"))
+
+
+class Listing(NamedTuple):
+    folders: list[str]
+    files: list[str]
+
+
+class FolderIndex:
+    """Lists each folder once, and finds written names in those listings."""
 
     def __init__(self) -> None:
-        self._listed: dict[str, tuple[dict[str, list[str]], bool]] = {}
+        self._listings: dict[str, Listing] = {}
+        self._files: dict[str, set[str]] = {}
+        self._by_stem: dict[str, dict[str, list[str]]] = {}
+        self._folded: dict[str, dict[str, str]] = {}
 
-    def at(self, folder: str, names: Sequence[str]) -> Iterator[str]:
-        """The folders that lie at these names below `folder`, the exact spelling first."""
-        if not names:
-            yield folder
-            return
-        for name in self._spellings(folder, names[0]):
-            yield from self.at(os.path.join(folder, name), names[1:])
+    def listing(self, folder: str) -> Listing:
+        """List a folder. One that is missing or unreadable is empty."""
+        if folder in self._listings or os.path.isdir(folder):
+            with suppress(PermissionError):
+                return self._scan(folder)
+        return Listing([], [])
 
-    def _spellings(self, folder: str, name: str) -> list[str]:
-        if folder not in self._listed:
-            self._listed[folder] = _some_subfolders(folder)
-        listed, is_whole = self._listed[folder]
-        found = set(listed.get(name.lower(), ()))
-        if not is_whole:
-            usual = {name, name.lower(), name.upper(), name.title()}
-            found |= {own for own in usual if os.path.isdir(os.path.join(folder, own))}
-        return sorted(found, key=lambda own: (own != name, own))
+    def _scan(self, folder: str) -> Listing:
+        if folder not in self._listings:
+            listing = Listing([], [])
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    (listing.folders if entry.is_dir() else listing.files).append(entry.name)
+            self._listings[folder] = listing
+        return self._listings[folder]
 
+    def walk(self, top: str) -> Iterator[tuple[str, list[str], list[str]]]:
+        """Yield each folder's prefix inside `top` and its listing, without hidden names.
 
-def _some_subfolders(folder: str) -> tuple[dict[str, list[str]], bool]:
-    """The spellings of each name in lower case, and whether those are all."""
-    found: dict[str, list[str]] = {}
-    try:
-        with os.scandir(folder) as scan:
-            for entry in islice(scan, _MOST_LISTED):
-                if entry.is_dir():
-                    found.setdefault(entry.name.lower(), []).append(entry.name)
-            return found, next(scan, None) is None
-    except OSError:
-        return found, False
+        A folder comes once, by its plainest path, however many links lead to it. As with
+        `os.walk`, the caller may remove folders to pass over them.
+        """
+        todo, seen = [(0, "")], set()  # the number of links on the way to a folder, and its prefix
+        while todo:
+            links, prefix = heappop(todo)
+            folder = os.path.join(top, prefix[:-1]) if prefix else top
+            if (real := os.path.realpath(folder)) in seen:
+                continue
+            seen.add(real)
+            folders, files = (
+                [name for name in names if name[0] != "." and name != "__MACOSX"]
+                for names in self._scan(folder)
+            )
+            yield prefix, folders, files
+            for name in folders:
+                heappush(todo, (links + os.path.islink(f"{folder}/{name}"), f"{prefix}{name}/"))
 
+    def find(self, base: str, parts: Sequence[str]) -> str | None:
+        """Find the file or folder at a path below `base`, in any spelling."""
+        path = base
+        for part in parts:
+            if part == "..":
+                path = os.path.dirname(os.path.realpath(path))
+            elif os.path.exists(exact := os.path.join(path, part)):
+                path = exact
+            else:
+                names = self._folded_names(path)
+                found = [names[name] for name in spellings(fold_name(part)) if name in names]
+                if not found:
+                    return None
+                path = os.path.join(path, found[0])
+        return path
 
-def has_images(folder: Path) -> bool:
-    """Whether an image lies directly in it, judged by its first entries."""
-    try:
-        with os.scandir(folder) as scan:
-            return any(split_suffix(entry.name)[1] for entry in islice(scan, _MOST_LISTED))
-    except OSError:
-        return False
+    def find_folder(self, base: str, parts: Sequence[str]) -> str | None:
+        path = self.find(base, parts)
+        return path if path and os.path.isdir(path) else None
 
+    def _folded_names(self, folder: str) -> dict[str, str]:
+        if folder not in self._folded:
+            folders, files = self.listing(folder)
+            # Images are left to `find_images`, and may be very many.
+            names = [name for name in files if not name.endswith(IMAGE_SUFFIXES)] + folders
+            self._folded[folder] = {fold_name(name): name for name in sorted(names, reverse=True)}
+        return self._folded[folder]
 
-def _words(name: str) -> list[str]:
-    return re.split(r"[-_. ]", name)
+    def find_images(self, folder: str, names: list[str], any_suffix: bool = False) -> list[str]:
+        """Return each name as the folder spells it, or an empty string if it is not there.
 
+        A name without an image suffix may have any. With `any_suffix`, so may every name.
+        """
+        if folder not in self._files:
+            self._files[folder] = set(self.listing(folder).files)
+        files = self._files[folder]
+        if files.issuperset(names):
+            return names
+        by_stem = self._images_by_stem(folder)
+        if not by_stem:
+            return [name if name in files else "" for name in names]
 
-def _holds_labels(folder_name: str) -> bool:
-    return any(word in _LABEL_FOLDERS for word in _words(folder_name.lower()))
+        def respell(name: str) -> str:
+            written_stem, suffix = split_suffix(name)
+            images = by_stem.get(fold_name(written_stem), [])
+            images = [image for image in images if image.startswith(written_stem)] or images
+            same_suffix = [image for image in images if image.lower().endswith(suffix.lower())]
+            return next(iter(same_suffix or (images if any_suffix else [])), "")
 
+        return [name if name in files else respell(name) for name in names]
 
-def _splits_in(name: str) -> list[str]:
-    """What a file or folder of labels may be named after, such as `instances_val2017`."""
-    words = [name, *reversed(_words(name))]
-    words += [re.sub(r"(?<=\D)20\d\d$", "", word) for word in words]
-    return [word for word in dict.fromkeys(words) if word.lower() not in _NO_SPLITS]
-
-
-def _named_for(splits: list[str]) -> list[list[str]]:
-    patterns = ("{}", "{}/images", "images_{}", "images-{}", "{}_images", "{}-images")
-    return [pattern.format(split).split("/") for split in splits for pattern in patterns]
-
-
-def usual_folders(source: Path) -> list[Path]:
-    """The source's own folder, then those named for its split, then those of the usual names."""
-    source = Path(os.path.abspath(source))
-    home = source if source.is_dir() else source.parent
-    # In annotations/train/, the images are expected beside annotations/.
-    above = home.parent.parent if home.parent.name.lower() in _LABEL_FOLDERS else home.parent
-    inner = [(home, [name]) for name in _IMAGE_FOLDERS]
-    outer = [(above, [name]) for name in _IMAGE_FOLDERS]
-    beside: list[_Place] = [(above, [])] if _holds_labels(home.name) or above != home.parent else []
-
-    places: list[_Place] = [(home, [])]
-    if home != source:  # annotations/instances_val2017.json has its images in val2017/
-        bases = [(home, []), *inner, *outer, *beside]
-        for own in _named_for(_splits_in(source.stem)):
-            places += [(base, names + own) for base, names in bases]
-    places += inner
-    # Of a folder that is not for labels alone, only the whole name counts: cam_1 is not cam.
-    for own in _named_for(_splits_in(home.name) if _holds_labels(home.name) else [home.name]):
-        places += [(base, names + own) for base, names in [*outer, (above, [])]]
-    subfolders = Subfolders()
-    places += outer + beside
-    found = (path for base, names in places for path in subfolders.at(str(base), names))
-    return [Path(path) for path in dict.fromkeys(found)]
-
-
-def folders_near(label_folder: str, bases: Sequence[Path], subfolders: Subfolders) -> Iterator[str]:
-    """For `a/Annotations/b` below each base: itself, `a/JPEGImages/b`, `a/JPEGImages` and so on."""
-    parts = label_folder.split("/") if label_folder else []
-    places = [parts, *([*parts, name] for name in _IMAGE_FOLDERS if parts)]
-    for at, part in enumerate(parts):
-        if _holds_labels(part):
-            before, after = parts[:at], parts[at + 1 :]
-            places += [[*before, *own, *after] for own in _named_for(_splits_in(part))]
-            if after:
-                places += [[*before, name, *after] for name in _IMAGE_FOLDERS]
-                places += [[*before, *own, *after[1:]] for own in _named_for(after[:1])]
-            places += [[*before, name] for name in _IMAGE_FOLDERS]
-            places += [before, after]
-    seen = set()
-    for place in [*places, []]:
-        for base in bases:
-            for folder in subfolders.at(str(base), place):
-                if folder not in seen:
-                    seen.add(folder)
-                    yield folder
+    def _images_by_stem(self, folder: str) -> dict[str, list[str]]:
+        if folder not in self._by_stem:
+            by_stem = self._by_stem[folder] = {}
+            images = sorted(filter(is_image, self.listing(folder).files))
+            images.sort(key=lambda name: IMAGE_SUFFIXES.index(split_suffix(name)[1].lower()))
+            for name in images:
+                by_stem.setdefault(fold_name(name.rpartition(".")[0]), []).append(name)
+        return self._by_stem[folder]

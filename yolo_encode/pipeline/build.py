@@ -1,32 +1,34 @@
-"""From a request to a store: decide whether there is work, and do it once."""
+"""`build`: decide whether a store is up to date, and otherwise run the stages that make it."""
 
 from __future__ import annotations
 
+from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from msgspec.structs import replace
-
-from yolo_encode.core.summary import compare_classes
+from yolo_encode.core.anchors import DEFAULT_ANCHORS, parse_anchors
+from yolo_encode.core.summary import EXAMPLES, Summary, compare_classes, first_few
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.formats import table
 from yolo_encode.formats.options import ReadOptions
+from yolo_encode.images.locate import Entries, recorded_paths
 from yolo_encode.pipeline.devices import Device
+from yolo_encode.pipeline.entries import CleanEntries
 from yolo_encode.pipeline.freshness import compare
-from yolo_encode.pipeline.gate import check_dropped
-from yolo_encode.pipeline.options import RunOptions
-from yolo_encode.pipeline.request import Request, open_request
+from yolo_encode.pipeline.request import Request, RunOptions, open_request
 from yolo_encode.store import publishing
 from yolo_encode.store.contents import read_contents
 from yolo_encode.store.locations import locate
-from yolo_encode.store.locations.folder import Folder, locked
-from yolo_encode.store.manifest import Manifest, plain
-from yolo_encode.store.options import StoreOptions
-from yolo_encode.support.errors import Damaged, NoStore, StoreError, UsageError
+from yolo_encode.store.locations.folder import Folder, Location, locked
+from yolo_encode.store.manifest import ENCODER_VERSION, Manifest, plain, store_key
+from yolo_encode.store.options import Settings, StoreOptions
+from yolo_encode.support.errors import Damaged, InputError, NoStore, StoreError, UsageError
 from yolo_encode.support.files import Paths, StrPath
 from yolo_encode.support.options import documents
 from yolo_encode.support.parallel import Progress, no_progress
+from yolo_encode.support.text import count, printable, quote
 
 if TYPE_CHECKING:
     from yolo_encode.core.annotations import Annotations
@@ -44,7 +46,7 @@ class BuildResult:
     anchors_changed: bool = False
 
     def as_json(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return what `--json` prints."""
         described = dict.fromkeys(["key", "device", "images", "classes", "boxes", "views"])
         if manifest := self.manifest:
             described.update(plain(manifest.summary), key=manifest.key, classes=manifest.classes)
@@ -83,7 +85,7 @@ def build(
     run = request.run
     device = Device("cpu" if run.check else run.device)
 
-    old, changes = _compared(request)
+    old, changes = _compare(request)
     if changes:
         from yolo_encode.encoders.encoder import check_sizes  # a hit is spared NumPy
 
@@ -92,21 +94,19 @@ def build(
         return BuildResult("stale" if changes else "up-to-date", old, changes)
     assert isinstance(output, Folder)
     if old and not changes and not run.force:
-        if _noted(old, request) != old or publishing.has_leftovers(output.path):
-            with suppress(OSError):  # a store on a read-only disk is a hit all the same
-                _tidy(output, old.key, request)
+        with suppress(OSError):  # a store on a read-only disk is a hit all the same
+            _tidy(output, old)
         return BuildResult("up-to-date", old)
 
     try:
         with locked(output.path):
             publishing.clear_leftovers(output.path)
-            if _key_of(output) != (old and old.key):  # another build ran while this one waited
-                old, changes = _compared(request)
+            current = _read_manifest(output)
+            if (current and current.key) != (old and old.key):  # another build ran meanwhile
+                old, changes = _compare(request)
                 if old and not changes and not run.force:
                     return BuildResult("up-to-date", old)
-            from yolo_encode.pipeline.stages import make_store
-
-            new = make_store(output.path, request, device)
+            new = _make_store(output.path, request, device)
     except OSError as error:
         raise StoreError(f"{output} could not be built: {error}. It is as it was.") from error
     renumbered = compare_classes(old.classes, new.classes).renumbered if old else []
@@ -114,34 +114,114 @@ def build(
     return BuildResult("built", new, changes, device.note, renumbered, anchors_changed)
 
 
-def _compared(request: Request) -> tuple[Manifest | None, list[str]]:
-    """As `compare`. An up-to-date store must also pass the checks that are not in its key."""
+def _compare(request: Request) -> tuple[Manifest | None, list[str]]:
     old, changes = compare(request)
-    if old and not changes and old.checked_with != request.checked_with:
-        from yolo_encode.pipeline.entries import CleanEntries
-
-        if CleanEntries(request).left_out != old.left_out:
-            changes = ["other images have to be left out"]
     if old and not changes:
-        check_dropped(old.summary, request.run.max_dropped)
+        _check_dropped(request.output, old.summary, request.run.max_dropped)
     return old, changes
 
 
-def _key_of(store: Folder) -> str | None:
-    try:
-        return read_contents(store).manifest.key
-    except (NoStore, Damaged):
-        return None
+def _read_manifest(store: Folder) -> Manifest | None:
+    with suppress(NoStore, Damaged):
+        return read_contents(store).manifest
+    return None
 
 
-def _noted(manifest: Manifest, request: Request) -> Manifest:
-    return replace(manifest, origins=request.origins, checked_with=request.checked_with)
+def _tidy(store: Folder, manifest: Manifest) -> None:
+    """Do all that a hit may: clear up after killed builds, and note where the images are now."""
+    if _read_manifest(store) != manifest or publishing.has_leftovers(store.path):
+        with locked(store.path):
+            publishing.clear_leftovers(store.path)
+            current = _read_manifest(store)
+            version = manifest.key, manifest.listing_digest
+            if current and (current.key, current.listing_digest) == version:
+                publishing.replace_manifest(store.path, manifest)
 
 
-def _tidy(store: Folder, key: str, request: Request) -> None:
-    """All that a hit changes: the leftovers of killed builds, and what is not in the key."""
-    with locked(store.path):
-        publishing.clear_leftovers(store.path)
-        manifest = read_contents(store).manifest
-        if manifest.key == key and (noted := _noted(manifest, request)) != manifest:
-            publishing.replace_manifest(store.path, noted)
+def _make_store(store: Path, request: Request, device: Device) -> Manifest:
+    """Read the sources, store the images, encode each view, and put the store in place."""
+    # These import NumPy, which an up-to-date run is spared.
+    from yolo_encode.pipeline.box_fit import measure_fit
+    from yolo_encode.pipeline.targets import write_targets
+    from yolo_encode.pipeline.tiles import write_tiles
+    from yolo_encode.store.writing import Writer
+
+    settings, entries = request.settings, CleanEntries(request)
+    with publishing.staged(store) as folder, Writer(folder) as writer:
+        lookups = []
+        if settings.store_images:
+            from yolo_encode.pipeline.pixels import write_pixels  # other builds need none of it
+
+            lookups = write_pixels(writer, entries, request)
+        data, tiles = write_tiles(writer, entries.data, settings)
+        data = replace(data, lookups=entries.data.lookups + lookups)
+        entries.forget_parsed()
+        names = Entries(data.label_files, data.file_names)
+        writer.strings("images/path", recorded_paths(entries.found, data.sources.tolist(), names))
+
+        used = _fit_anchors(settings, data)
+        views = write_targets(writer, data, used, device, request.progress)
+        findings = dict(Counter(finding.kind for finding in data.findings))
+        summary = Summary(
+            device.name, len(data), data.counts, views, findings, first_few(data.findings)
+        )
+        summary.tiles, summary.fit = tiles, measure_fit(data, used)
+        manifest = Manifest(
+            key=store_key(settings, request.digests, data.lookups, entries.left_out),
+            classes=data.classes,
+            category_ids=data.category_ids,
+            settings=settings,
+            anchors=used.anchors if isinstance(used.anchors, dict) else {},
+            summary=summary,
+            encoder_version=ENCODER_VERSION,
+            source_digests=request.digests,
+            lookups=len(data.lookups),
+            left_out=entries.left_out,
+            origins=entries.origins,
+            checked_with=entries.checked_with,
+            yolo_names=data.yolo_names,
+        )
+        manifest = writer.finish(manifest)
+        _check_dropped(Folder(folder), summary, request.run.max_dropped)
+        return manifest
+
+
+def _fit_anchors(settings: Settings, data: Annotations) -> Settings:
+    """Return the settings with `--anchors auto` replaced by fitted anchors."""
+    if settings.anchors != "auto":
+        return settings
+    from yolo_encode.encoders.fitting import box_shapes, fit_anchors  # numpy.random loads slowly
+
+    shapes = box_shapes(data, settings.kept_kinds, settings.sizes, settings.resize)
+    return replace(settings, anchors=fit_anchors(shapes, parse_anchors(DEFAULT_ANCHORS)))
+
+
+def _check_dropped(location: Location, summary: Summary, max_percent: float | None) -> None:
+    """Raise if, in any view, more than `max_percent` of the boxes read are dropped."""
+    boxes = summary.boxes
+    name, view = max(summary.views.items(), key=lambda item: item[1].tiny + item[1].lost)
+    dropped = boxes.invalid + boxes.unlisted + view.tiny + view.lost
+    total, missed = boxes.read, ""
+    if tiles := summary.tiles:  # a box that tiles show counts once for each of them
+        total += tiles.pieces - tiles.whole - tiles.cut
+        dropped, missed = dropped + tiles.missed, f"{tiles.missed:,} in no tile, "
+    if max_percent is None or not dropped or 100 * dropped / total <= max_percent:
+        return
+    from yolo_encode.core.fates import Fate
+    from yolo_encode.store.reading import open_store
+
+    store = open_store(location, [name])
+    found = [x for x in summary.examples if x.kind in ("invalid", "unlisted")]
+    examples = [finding.describe(store.source_names) for finding in found]
+    fates, columns = store.array(f"rows/{name}/fate"), store.boxes()
+    for box in ((fates != Fate.ENCODED) & (fates != Fate.LEFT_OUT)).nonzero()[0][:EXAMPLES]:
+        image, label = int(columns.offsets.searchsorted(box, "right")) - 1, columns.labels[box]
+        file = store.strings("images/file_name")[image] or store.strings("images/xml_path")[image]
+        cause = "tiny" if fates[box] == Fate.TINY else "lost"
+        examples.append(f"{file}: a box of {quote(store.manifest.classes[label])} is {cause}")
+    raise InputError(
+        f"{dropped:,} of {count(total, 'box')} ({dropped / total:.2%}) are dropped, "
+        f"which is over --max-dropped {max_percent:g}: {boxes.invalid:,} invalid, "
+        f"{boxes.unlisted:,} unlisted, {missed}and at {name} {view.tiny:,} tiny and "
+        f"{view.lost:,} lost. Among them:" + "".join(f"\n  {printable(x)}" for x in examples)
+    )

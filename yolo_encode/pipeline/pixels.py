@@ -26,7 +26,6 @@ from yolo_encode.images.headers import (
     unreadable,
     why_unreadable,
 )
-from yolo_encode.images.looking import look_up_contents
 from yolo_encode.pipeline.entries import CleanEntries
 from yolo_encode.pipeline.request import Request
 from yolo_encode.pipeline.tiles import count_tiles, cut_tiles
@@ -110,10 +109,7 @@ def _examine(
     clean: CleanEntries, request: Request
 ) -> tuple[list[Lookup], list[_Image], dict[int, str]]:
     """Return each file's digest, the images to store, and why each of the others cannot be."""
-    settings, lookups, paths = request.settings, [], []
-    for source, entries in enumerate(clean.surveyed()):
-        lookups += look_up_contents(clean.finder, source, entries, request.progress)
-        paths += clean.finder.find_all(source, entries)
+    settings, lookups, paths = request.settings, clean.hash_files(), clean.paths()
     recipe = [ENCODER_VERSION, settings.pixel_view, settings.resize, settings.exif]
     recipe_digest = digest(recipe + [JPEG_QUALITY] * settings.compress_images)
     corners: Sequence[NDArray[np.int64] | None] = [None] * len(paths)
@@ -124,7 +120,7 @@ def _examine(
     images, bad = [], {}
     facts = zip(paths, lookups, read_headers(paths), clean.data.sizes.tolist(), strict=True)
     for number, (path, lookup, header, (width, height)) in enumerate(facts):
-        if path is None:
+        if path is None or (header is None and not os.path.exists(path)):
             bad[number] = "its image was not found (--images gives the images' folder)"
         elif header is None:
             bad[number] = f"{_describe(path)} cannot be read as an image ({why_unreadable(path)})"

@@ -1,109 +1,171 @@
-"""The file of each of a store's images."""
+"""The file of each of a store's images, from the record that its build made."""
 
+from __future__ import annotations
+
+import os
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
+from typing import Any, Protocol
 
-import numpy as np
-
-from yolo_encode.images.finding import Entries, ImageFinder, Search
-from yolo_encode.images.folders import given_folders
-from yolo_encode.images.pairing import Place, pair_up
+from yolo_encode.images.folders import FolderIndex
+from yolo_encode.images.layouts import Search, given_folders
+from yolo_encode.images.locate import (
+    Entries,
+    EntryId,
+    FoundImages,
+    find_duplicates,
+    locate_images,
+)
+from yolo_encode.store import schema
+from yolo_encode.store.contents import Contents
 from yolo_encode.store.locations.folder import Folder
-from yolo_encode.store.reading import Store
+from yolo_encode.store.manifest import strings_in
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.files import Paths
 from yolo_encode.support.text import join_truncated, quote
 
-_ADVICE = "Give its folder with --images, or in Python with images=."
+
+class Columns(Protocol):
+    """An open store, or `PlainColumns`."""
+
+    contents: Contents
+
+    def strings(self, name: str) -> Sequence[str]: ...
+    def array(self, name: str) -> Any: ...
+
+
+class PlainColumns:
+    """A store's columns about images, read without NumPy, which an up-to-date run is spared."""
+
+    def __init__(self, contents: Contents) -> None:
+        self.contents = contents
+
+    def strings(self, name: str) -> list[str]:
+        chunk = schema.chunk_of(name)
+        return strings_in(self.contents.read(chunk)) if chunk in self.contents.files else []
+
+    def array(self, name: str) -> memoryview:
+        """Read a column of int32, flattened."""
+        return memoryview(self.contents.read(schema.chunk_of(name))).cast("i")
 
 
 class ImageFiles:
-    """Looks in the folders `images`, or else in those that a local store remembers."""
+    """Follows the store's record. Without one, or with `images`, it searches as a build does."""
 
-    def __init__(self, store: Store, images: Paths | None) -> None:
-        self._store, manifest, location = store, store.manifest, store.contents.location
-        if given := given_folders(images, len(manifest.origins)):
-            searches = [Search([folder.absolute()], folder.absolute()) for folder in given]
-        elif isinstance(location, Folder):
-            searches = [origin.search(location.path) for origin in manifest.origins]
-        else:
-            searches = [Search([]) for _ in manifest.origins]
-        by_last_names = manifest.format == 1
-        self._finder = ImageFinder([own._replace(by_last_names=by_last_names) for own in searches])
-        # Each image that may have another's picture, and that other.
-        self._clashes: dict[int, int] | None = None
+    def __init__(self, store: Columns, images: Paths | None = None) -> None:
+        self._store, location = store, store.contents.location
+        origins = store.contents.manifest.origins
+        self._searches = [Search([]) for _ in origins]
+        self._recorded: list[str | None] = [None] * len(origins)
+        for i, given in enumerate(given_folders(images, len(origins))):
+            if given:
+                self._searches[i] = Search([str(given.absolute())], str(given.absolute()))
+            elif isinstance(location, Folder):
+                self._searches[i] = origins[i].search(location.path)
+                self._recorded[i] = origins[i].recorded_folder(location.path)
 
     def find(self, index: int) -> str | None:
-        """None if there is no file."""
-        self._survey()
-        store = self._store
-        names = (store.strings(f"images/{name}")[index] for name in ("xml_path", "file_name"))
-        return self._finder.find(store.array("images/source").item(index), *names)
+        """Return an image's file, or None if it is not there."""
+        names = (self._store.strings(f"images/{x}")[index] for x in ("xml_path", "file_name"))
+        path = self._found[self._source_of(index)].path(*names)
+        return path if path and os.path.isfile(path) else None
 
     def path(self, index: int) -> str:
-        """It is an InputError if there is no file, or if that may be another entry's."""
+        """Return an image's file. It is an InputError if there is none, or it may be another's."""
         index = range(self._starts[-1])[index]
-        if (other := self._survey().get(index)) is not None:
+        if (other := self._clashes.get(index)) is not None:
             raise InputError(
-                f"The images {self._called(index)} and {self._called(other)} come to one file, so "
-                "one would get the other's picture. Give the folder that holds both with --images, "
-                "or in Python with images=."
+                f"The images {self._describe(index)} and {self._describe(other)} come to one file, "
+                "so one would get the other's pixels. Give the folder that holds both with "
+                "--images, or in Python with images=."
             )
         if path := self.find(index):
             return path
-        source = self._store.array("images/source").item(index)
-        way = self._finder.way(source, self._store.strings("images/xml_path")[index])
-        folders = [way.folder] if way else [*map(str, self._finder.searches[source].folders)]
+        source = self._source_of(index)
+        folder = self._found[source].folder
+        folders = [folder] if folder else self._searches[source].folders
         where = f" in {join_truncated(folders)}" if folders else ""
-        advice = "The other images are there." if way else _ADVICE
-        raise InputError(f"The image {self._called(index)} was not found{where}. {advice}")
+        raise InputError(
+            f"The image {self._describe(index)} was not found{where}. If the images have moved, "
+            "give their folder with --images, or in Python with images=."
+        )
+
+    def all_paths(self) -> list[str | None]:
+        """List where each image's file is, or would be."""
+        paths: list[str | None] = [None] * self._starts[-1]
+        for source, (start, stop) in enumerate(pairwise(self._starts)):
+            if self._found[source].folder:
+                paths[start:stop] = self._found[source].paths(self._entries(source))
+        return paths
 
     @property
     def any_at_hand(self) -> bool:
-        sources = range(len(self._finder.searches))
-        return bool(self._survey()) or any(map(self._finder.finds_any, sources))
+        return bool(self._clashes) or any(map(self._has_files, range(len(self._searches))))
 
     def check_at_hand(self) -> None:
         """Raise if entries share a file, or if a source has none of its images."""
-        for index in self._survey():
+        for index in self._clashes:
             self.path(index)
         for source, (start, stop) in enumerate(pairwise(self._starts)):
-            if start < stop and not self._finder.finds_any(source):
+            if start < stop and not self._has_files(source):
                 self.path(start)
+
+    def _source_of(self, index: int) -> int:
+        return bisect_right(self._starts, index % self._starts[-1]) - 1
+
+    def _has_files(self, source: int) -> bool:
+        indices = range(*self._starts[source : source + 2])
+        return bool(self._found[source].folder) and any(map(self.find, indices))
 
     @cached_property
     def _starts(self) -> list[int]:
         """Where each source's images start, and where the last one's end."""
-        sources = np.arange(len(self._finder.searches) + 1)
-        starts: list[int] = self._store.array("images/source").searchsorted(sources).tolist()
-        return starts
+        sources = self._store.array("images/source")
+        return [bisect_left(sources, source) for source in range(len(self._searches) + 1)]
 
-    def _survey(self) -> dict[int, int]:
-        """Choose how the images are found, the first time that one is asked for."""
-        if self._clashes is None:
-            self._clashes = self._pair_up()
-        return self._clashes
+    def _entries(self, source: int) -> Entries:
+        """Read a source's names. They are not kept, so that a worker holds no object for each."""
+        part = slice(*self._starts[source : source + 2])
+        names = [self._store.strings(f"images/{x}")[part] for x in ("xml_path", "file_name")]
+        sizes = self._store.array("images/size")
+        return Entries(names[0], names[1], sizes[part] if sizes.ndim == 2 else None)
 
-    def _pair_up(self) -> dict[int, int]:
-        # The names are not kept, so that a worker holds no Python object for each image.
-        columns = [self._store.strings(f"images/{name}") for name in ("xml_path", "file_name")]
-        sources = [Entries(*(own[a:b] for own in columns)) for a, b in pairwise(self._starts)]
+    @cached_property
+    def _found(self) -> list[FoundImages]:
+        index, settings, found = FolderIndex(), self._store.contents.manifest.settings, []
+        for source, (folder, search) in enumerate(zip(self._recorded, self._searches, strict=True)):
+            if folder:
+                images = FoundImages(folder)
+                paths = self._store.strings("images/path")[slice(*self._starts[source:][:2])]
+                if any(paths):
+                    rows = zip(*self._entries(source)[:2], paths, strict=True)
+                    images.renamed = {(label, name): path for label, name, path in rows if path}
+            else:
+                entries = self._entries(source)
+                images = locate_images(index, search, entries, settings.pair_by, settings.exif)
+            found.append(images)
+        return found
 
-        def index_of(place: Place) -> int:
-            return self._starts[place.source] + place.image
+    @cached_property
+    def _clashes(self) -> dict[int, int]:
+        """Each image that may have another's file, and that other. A build records none."""
+        if all(self._recorded):
+            return {}
 
-        def boxes_of(place: Place) -> frozenset[tuple[int, bytes]]:
-            boxes = self._store.boxes()
-            own = slice(*boxes.offsets[index_of(place) :][:2])
-            return frozenset(
-                zip(boxes.labels[own].tolist(), map(bytes, boxes.xyxy[own]), strict=True)
-            )
+        def index_of(entry: EntryId) -> int:
+            return self._starts[entry[0]] + entry[1]
 
-        for source, entries in enumerate(sources):
-            self._finder.survey(source, entries)
-        clashes = pair_up(self._finder, sources, boxes_of).clashes
-        return {index_of(place): index_of(other) for place, other in clashes.items()}
+        def boxes_of(entry: EntryId) -> frozenset[tuple[int, bytes]]:
+            part = slice(*self._store.array("boxes/offsets")[index_of(entry) :][:2])
+            labels, xyxy = (self._store.array(f"boxes/{x}")[part] for x in ("label", "xyxy"))
+            return frozenset(zip(labels.tolist(), map(bytes, xyxy), strict=True))
 
-    def _called(self, index: int) -> str:
-        own_id, name = (self._store.strings(f"images/{x}")[index] for x in ("id", "file_name"))
-        return f"{quote(own_id)} ({quote(name)})"
+        sources = [*map(self._entries, range(len(self._searches)))]
+        clashes = find_duplicates(sources, self._found, boxes_of).clashes
+        return {index_of(entry): index_of(other) for entry, other in clashes.items()}
+
+    def _describe(self, index: int) -> str:
+        image_id, name = (self._store.strings(f"images/{x}")[index] for x in ("id", "file_name"))
+        return f"{quote(image_id)} ({quote(name)})"

@@ -1,4 +1,4 @@
-"""The root attribute: what a store is, and what it was made from."""
+"""The manifest in a store's root attribute: what it holds, what it was made from, and its key."""
 
 import json
 import os
@@ -13,13 +13,15 @@ from xxhash import xxh3_128_hexdigest
 from yolo_encode.core.anchors import Anchors
 from yolo_encode.core.lookups import Lookup
 from yolo_encode.core.summary import Summary
-from yolo_encode.images.finding import Search
+from yolo_encode.images.layouts import Search
+from yolo_encode.images.locate import FoundImages
 from yolo_encode.store.options import Settings
 from yolo_encode.store.schema import ATTRIBUTE, FORMAT, LENGTH_BYTES
 from yolo_encode.support.errors import Damaged, NoStore, StoreError
+from yolo_encode.support.files import StrPath
 from yolo_encode.support.options import in_use
 
-ENCODER_VERSION = 2
+ENCODER_VERSION = 3
 """Raise this whenever the same inputs would give another store, so that old ones are rebuilt."""
 SAME_ROWS_SINCE = 1
 """Stores from this version on get from their boxes the rows that the encoders give today."""
@@ -55,12 +57,15 @@ def from_lines(lines: Iterable[str], kind: type[Record]) -> list[Record]:
 
 
 def strings_in(chunk: bytes) -> list[str]:
-    """A whole column of strings, without the NumPy that mapping it would import."""
-    strings, at = [], LENGTH_BYTES
-    while at < len(chunk):
-        start = at + LENGTH_BYTES
-        at = start + int.from_bytes(chunk[at:start], "little")
-        strings.append(chunk[start:at].decode())
+    """Read a whole column of strings, without the NumPy that mapping it would import."""
+    total = int.from_bytes(chunk[:LENGTH_BYTES], "little")
+    if len(chunk) == LENGTH_BYTES * (total + 1):
+        return [""] * total
+    strings, end = [], LENGTH_BYTES
+    for _ in range(total):
+        start = end + LENGTH_BYTES
+        end = start + int.from_bytes(chunk[end:start], "little")
+        strings.append(chunk[start:end].decode())
     return strings
 
 
@@ -68,29 +73,36 @@ class Origin(msgspec.Struct):
     """Where a source and its images were last seen, relative to the store. Not in the key."""
 
     path: str
-    image_folders: list[str]
+    image_folders: list[str]  # that were searched
     given_images: str | None = None  # as --images gave it
+    image_folder: str | None = None  # in which they were found; `images/path` starts from it
+    images_found: int = 0
+    written_folders: dict[str, list[str]] = {}  # as in `FoundImages`
 
     @classmethod
-    def of(cls, source: Path, search: Search, store: Path) -> "Origin":
-        def relative(path: Path) -> str:
-            path = path.resolve()
-            same_drive = path.anchor == store.anchor
-            return Path(os.path.relpath(path, store) if same_drive else path).as_posix()
-
-        given = relative(search.given) if search.given else None
-        return cls(relative(source), [*map(relative, search.folders)], given)
+    def of(cls, source: Path, search: Search, found: FoundImages, store: Path) -> "Origin":
+        given, folder = (x and relative_to(store, x) for x in (search.given, found.folder))
+        searched = [relative_to(store, path) for path in search.folders]
+        path = relative_to(store, source)
+        return cls(path, searched, given, folder, found.count, found.written_folders)
 
     def source(self, store: Path) -> Path:
-        return _seen_from(store, self.path)
+        return Path(_seen_from(store, self.path))
 
     def search(self, store: Path) -> Search:
-        given = _seen_from(store, self.given_images) if self.given_images else None
+        given = self.given_images and _seen_from(store, self.given_images)
         return Search([_seen_from(store, folder) for folder in self.image_folders], given)
 
+    def recorded_folder(self, store: Path) -> str | None:
+        return self.image_folder and _seen_from(store, self.image_folder)
 
-def _seen_from(store: Path, path: str) -> Path:
-    return Path(os.path.normpath(store / path))
+
+def relative_to(store: Path, path: StrPath) -> str:
+    return os.path.relpath(os.path.realpath(path), store)
+
+
+def _seen_from(store: Path, path: str) -> str:
+    return os.path.normpath(store / path)
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -104,11 +116,10 @@ class Manifest(msgspec.Struct, kw_only=True):
     encoder_version: int
     source_digests: list[str]
     lookups: int
-    left_out: str = (
-        ""  # a digest of the bad entries, which for some depend on more than the sources
-    )
+    left_out: str = ""  # a digest of the findings that depend on more than the sources
     origins: list[Origin]
-    checked_with: str = ""  # a digest of the folders and the --like store that the images suit
+    checked_with: str = ""  # a digest of the images' folders and of the --like store
+    yolo_names: tuple[tuple[int, str], ...] = ()  # the YOLO sources' own numbers, for --like
     jpeg_bytes: int = 0  # with --compress-images
     listing_digest: str = ""
 

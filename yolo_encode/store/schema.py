@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from yolo_encode.core.views import FLIP_SUFFIX
 
-FORMAT = 2
+FORMAT = 3
 ATTRIBUTE = "yolo_encode"
 ROOT = "zarr.json"
 LISTING = "meta/zarr.json"
@@ -37,6 +37,7 @@ STRINGS = {
     "images/id": "image",
     "images/file_name": "image",
     "images/xml_path": "image",
+    "images/path": "image",  # before format 3 it has no file, like any empty column
     "meta/findings": "finding",
     "meta/lookups": "lookup",
 }

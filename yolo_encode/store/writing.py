@@ -65,7 +65,7 @@ class Writer(ExitStack):
             "meta/lookups": to_lines(data.lookups),
         }
         for name, values in strings.items():
-            self._strings(name, values)
+            self.strings(name, values)
         self.column("images/source", data.sources)
         for attribute, name in schema.BOX_COLUMNS.items():
             self.column(name, getattr(data, attribute))
@@ -93,10 +93,12 @@ class Writer(ExitStack):
             self.file(schema.chunk_of(name), values.data)
         self.written.arrays[name] = metadata.column(name, len(values))
 
-    def _strings(self, name: str, values: Sequence[str]) -> None:
+    def strings(self, name: str, values: Sequence[str]) -> None:
         """Write a column of strings in Zarr's codec vlen-utf8, and where each starts."""
         width = schema.LENGTH_BYTES
-        entries = [len(text).to_bytes(width, "little") + text for text in map(str.encode, values)]
+        entries = [bytes(width)] * len(values)
+        if any(values):
+            entries = [len(x).to_bytes(width, "little") + x for x in map(str.encode, values)]
         entries.insert(0, len(values).to_bytes(width, "little"))
         if values:
             self.file(schema.chunk_of(name), b"".join(entries))

@@ -24,7 +24,7 @@ from yolo_encode.formats.cleaning.images import CleanImages, clean_images
 from yolo_encode.formats.cleaning.parts import select_part
 from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.parsed import Parsed
-from yolo_encode.images.finding import ImageFinder
+from yolo_encode.images.locate import FoundImages
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.text import count, join_truncated, printable, quote
 
@@ -85,14 +85,14 @@ def clean(
     sources: Sequence[Parsed],
     paths: list[str],
     reading: ReadOptions,
-    finder: ImageFinder,
+    found: Sequence[FoundImages],
     like: ReadOptions | None = None,
 ) -> Annotations:
     """`like` has the settings of the training store, where this is its validation data."""
     has_boxes = any(source.boxes_read for source in sources)
     if reading.part:
         sources = select_part(sources, reading)
-    images = clean_images(sources, paths, reading, finder)
+    images = clean_images(sources, paths, reading, found)
     findings = [finding for part in images for finding in part.findings]
     for number, source in enumerate(sources):
         findings += [Finding(kind, number, file, text) for kind, file, text in source.notes]

@@ -9,9 +9,9 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from yolo_encode.formats.copies import IMAGE_SUFFIX, original_name
-from yolo_encode.formats.files import stem
 from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.parsed import Parsed
+from yolo_encode.images.folders import stem
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.text import quote
 

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from yolo_encode.formats.coco.source import json_files
-from yolo_encode.formats.format import Format
+from yolo_encode.formats.coco.source import open_coco
 from yolo_encode.formats.options import ReadOptions
-from yolo_encode.formats.reading import read_paths
+from yolo_encode.formats.reading import Format, read_paths
 from yolo_encode.support.files import Paths
 from yolo_encode.support.options import documents
+from yolo_encode.support.parallel import Progress
 
 if TYPE_CHECKING:
     from yolo_encode.core.annotations import Annotations
+    from yolo_encode.formats.parsed import Parsed
 
-COCO = Format("coco", "COCO JSON files", json_files)
+
+def _parse(source: Any, options: ReadOptions, progress: Progress) -> Parsed:
+    from yolo_encode.formats.coco.parsing import parse_coco
+
+    return parse_coco(source, options.bbox, progress)
+
+
+COCO = Format("coco", "COCO JSON files", open_coco, _parse)
 
 
 @documents(ReadOptions, source_format=COCO.name)

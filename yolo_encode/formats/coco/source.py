@@ -2,17 +2,12 @@
 
 import stat
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
-from yolo_encode.formats.options import ReadOptions
 from yolo_encode.support import limits
 from yolo_encode.support.errors import InputError
-from yolo_encode.support.parallel import Progress, in_threads
-
-if TYPE_CHECKING:
-    from yolo_encode.formats.parsed import Parsed
+from yolo_encode.support.parallel import in_threads
 
 _BLOCK = 1 << 18  # small enough to be hashed while it is still in the core's cache
 _STRETCH = 64 * _BLOCK
@@ -59,13 +54,6 @@ class JsonFile:
         out += after
         return out
 
-    def parse(self, reading: ReadOptions, progress: Progress) -> "Parsed":
-        from yolo_encode.formats.coco.parsing import parse_coco
 
-        return parse_coco(self, reading.bbox, progress)
-
-
-def json_files(
-    paths: list[Path], splits: list[str], reading: ReadOptions, images: object = None
-) -> list[JsonFile]:
+def open_coco(paths: list[Path], *_: object) -> list[JsonFile]:
     return [JsonFile(path) for path in paths]

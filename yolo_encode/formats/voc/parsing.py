@@ -64,8 +64,8 @@ def parse_voc(source: VocFolder, options: ReadOptions, progress: Progress) -> Pa
         kind=difficult.astype(np.uint8),
         names=names,
         other_names=lambda: _names_in(source.read(source.unread), reader),
-        bad_files=[("", problem) for problem in source.selection.problems] + columns.bad_files,
-        notes=source.selection.notes,
+        bad_files=[("", problem) for problem in source.problems] + columns.bad_files,
+        notes=source.notes,
         name_box=lambda box: f"object {box - np.searchsorted(image, image[box]) + 1}",
     )
 

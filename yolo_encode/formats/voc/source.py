@@ -1,32 +1,79 @@
-"""A VOC source's XML files, held in memory so that the bytes hashed are the bytes parsed."""
+"""Finding the XML files of a VOC source and its splits, and holding them for the parser."""
 
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from yolo_encode.formats.files import digest_of, read_label_file
+from yolo_encode.formats.files import SeenFiles, digest_of, read_label_file, suggest_command
 from yolo_encode.formats.options import ReadOptions
-from yolo_encode.formats.voc.splits import Selection, select
-from yolo_encode.formats.voc.tree import Root, find_roots
-from yolo_encode.support.parallel import Progress
+from yolo_encode.formats.splits import (
+    Note,
+    check_taken_together,
+    in_split,
+    no_such_split,
+    select_split,
+    split_role,
+    splits_of_folders,
+)
+from yolo_encode.formats.voc.lists import ListMatcher
+from yolo_encode.images.folders import FolderIndex, spellings
+from yolo_encode.support.errors import InputError
+from yolo_encode.support.text import join_truncated, quote, read_text
 
-if TYPE_CHECKING:
-    from yolo_encode.formats.parsed import Parsed
+
+@dataclass(eq=False)
+class Root:
+    """A folder whose XML files share one set of split lists, such as `VOC2007`."""
+
+    source: Path
+    prefix: str  # its path inside the source
+    lists: dict[str, Path]
+    files: list[str] = field(default_factory=list)  # relative to the source, with `/`
+    selected: dict[str, None] = field(default_factory=dict)  # those in the splits, in order
+    list_texts: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def path(self) -> Path:
+        return self.source / self.prefix
+
+    @cached_property
+    def folders(self) -> set[str]:
+        return {name.rpartition("/")[0] for name in self.files}
+
+    @property
+    def list_names(self) -> list[str]:
+        """List the splits, without the lists for single classes such as `cat_train`."""
+        return [
+            name
+            for name in self.lists
+            if (split := name.partition("_")[2].rpartition("_")[2]) not in self.lists
+            or (split_role(name) == "test" and split_role(split) != "test")
+        ]
 
 
 class VocFolder:
-    """The first `taken` of `files` are the split. The rest only add class names."""
+    """A source's XML files, read into memory so that the bytes hashed are the bytes parsed.
 
-    def __init__(self, path: Path, roots: list[Root], selection: Selection, whole: bool) -> None:
-        self.path, self.selection, self.taken = path, selection, len(selection.files)
-        self.image_folder: Path | None = None
+    The first `taken` of `files` are the split. The rest only add class names.
+    """
+
+    image_folder: Path | None = None
+
+    def __init__(self, roots: list[Root], notes: list[Note], read_all: bool) -> None:
+        self.path, self.notes = roots[0].source, notes
+        self.problems = [problem for root in roots for problem in root.problems]
         self.every_file = [name for root in roots for name in root.files]
-        rest = [name for name in self.every_file if name not in selection.files]
-        self.files = [*selection.files, *rest] if whole else [*selection.files]
-        self.unread = [] if whole else rest
+        selected = [name for root in roots for name in root.selected]
+        rest = [name for root in roots for name in root.files if name not in root.selected]
+        self.taken = len(selected)
+        self.files, self.unread = (selected + rest, []) if read_all else (selected, rest)
         self.contents = self.read(self.files)
         self.digest = digest_of(
-            [self.taken, selection.lists],
-            [*self.files, "", *self.every_file, *(text for _, _, text in selection.notes)],
+            [self.taken, [text for root in roots for text in root.list_texts]],
+            [*self.files, "", *self.every_file, *(text for _, _, text in notes)],
             self.contents,
         )
 
@@ -34,17 +81,119 @@ class VocFolder:
         folder = f"{self.path}/"
         return [read_label_file(folder + name) for name in files]
 
-    def parse(self, reading: ReadOptions, progress: Progress) -> "Parsed":
-        from yolo_encode.formats.voc.parsing import parse_voc
 
-        return parse_voc(self, reading, progress)
-
-
-def voc_folders(
-    paths: list[Path], splits: list[str], reading: ReadOptions, images: object
+def open_voc(
+    paths: list[Path], splits: list[str], options: ReadOptions, images: object, index: FolderIndex
 ) -> list[VocFolder]:
+    sources = [_find_roots(index, path) for path in paths]
+    notes = [[] if splits else _check_unsplit(roots) for roots in sources]
+    for split in splits or ["all"]:
+        _select(split, sources)
+    if len(sources) > 1:
+        seen = SeenFiles()
+        for root in (root for roots in sources for root in roots):
+            root.selected = {x: None for x in root.selected if seen.add(f"{root.source}/{x}")}
     # The class list comes from the whole source, whatever the split, unless it is given.
-    whole = reading.classes is None
-    trees = [find_roots(path) for path in paths]
-    parts = zip(paths, trees, select(trees, splits), strict=True)
-    return [VocFolder(path, roots, selection, whole) for path, roots, selection in parts]
+    return [VocFolder(*pair, options.classes is None) for pair in zip(sources, notes, strict=True)]
+
+
+def _find_roots(index: FolderIndex, source: Path) -> list[Root]:
+    """List the roots that hold XML files, in sorted order. Files outside any root make one too."""
+    if not source.exists():
+        raise InputError(f"{source}: there is no such folder.")
+    if not source.is_dir():
+        advice = suggest_command([source.name], "voc")
+        raise InputError(f"{source} is a file. For VOC give the folder of XML files.{advice}")
+    top = os.path.abspath(source)
+    # A root's lists still describe its `Annotations` folder when that is the source.
+    above = [os.path.split(path) for path in (top, os.path.realpath(top))]
+    lists = [_split_lists(index, root) for root, name in above if name.lower() == "annotations"]
+    roots = [Root(source, "", next(filter(None, lists), {}))]
+    root_of, other_files = {"": roots[0]}, []
+    for prefix, folders, files in index.walk(top):
+        root = root_of[prefix]
+        named = {name.lower(): name for name in folders}
+        if "imagesets" in named or {"annotations", "jpegimages"} <= named.keys():
+            roots.append(root := Root(source, prefix, _split_lists(index, f"{top}/{prefix}")))
+            if "annotations" in named:
+                folders[:], files = [named["annotations"]], []
+        root.files += [prefix + name for name in files if name[-4:].lower() == ".xml"]
+        root_of.update({f"{prefix}{name}/": root for name in folders})
+        other_files += files
+    for root in roots:
+        root.files.sort()
+    if roots := sorted((root for root in roots if root.files), key=lambda root: root.path):
+        return roots
+    advice = suggest_command(other_files, "voc") or " Give the folder with the annotations."
+    is_empty = not any(index.listing(top))
+    raise InputError(
+        f"{source} holds no VOC XML files{': it is an empty folder.' if is_empty else f'.{advice}'}"
+    )
+
+
+def _split_lists(index: FolderIndex, root: str) -> dict[str, Path]:
+    """Find `ImageSets/Main/*.txt`, by name. Some tools leave out `Main`."""
+    folders = (index.find_folder(root, parts) for parts in (["ImageSets"], ["ImageSets", "Main"]))
+    return {
+        name[:-4]: Path(folder, name)
+        for folder in filter(None, folders)
+        for name in sorted(index.listing(folder).files)
+        if name.lower().endswith(".txt") and not name.startswith(".")
+    }
+
+
+def _check_unsplit(roots: list[Root]) -> list[Note]:
+    names = splits_of_folders(folder for root in roots for folder in root.folders)
+    names.update(name for root in roots for name in root.list_names)
+    return check_taken_together(roots[0].source, names)
+
+
+def _select(split: str, sources: list[list[Root]]) -> None:
+    """Add a split's files to each root's selection."""
+    roots = [root for source in sources for root in source]
+    found = {
+        root: root.folders
+        if split == "all"
+        else select_split(root.path, split, root.lists, root.folders)
+        for root in roots
+    }
+    having = [root for root in roots if found[root]]
+    if not having and os.path.isfile(split):
+        return _select_listed(Path(split), roots)
+
+    lacking = [root for root in roots if not found[root]]
+    if any(in_split(root.prefix, name) for root in having for name in spellings(split)):
+        # Subfolders such as train/ and val/ may be roots themselves. One in a source is enough.
+        lacking = [root for source in sources if not any(map(found.get, source)) for root in source]
+    if lacking:
+        tops = {root: [folder.partition("/")[0] for folder in root.folders] for root in lacking}
+        known = (name for root in lacking for name in root.list_names or tops[root] if name)
+        absent, present = (join_truncated([str(x.path) for x in xs]) for xs in (lacking, having))
+        raise no_such_split(split, absent, known, f"It is in {present}. " if having else "")
+    for root, where in found.items():
+        if isinstance(where, Path):
+            _select_listed(where, [root])
+        else:
+            root.selected |= {name: None for name in root.files if name.rpartition("/")[0] in where}
+
+
+def _select_listed(path: Path, roots: Sequence[Root]) -> None:
+    """Add each line of a list to the selection of the root that has its XML file."""
+    files = [(number, name) for number, root in enumerate(roots) for name in root.files]
+    if len(roots) > 1:
+        seen = SeenFiles()
+        files = [(i, name) for i, name in files if seen.add(f"{roots[i].source}/{name}")]
+    # With one root, its own name need not be the one that the list was written under.
+    start = len(roots[0].prefix) if len(roots) == 1 else 0
+    matcher = ListMatcher([root.path for root in roots], ((x, x[1][start:]) for x in files))
+    roots[0].list_texts.append(text := read_text(path))
+    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+        matches = matcher.match(line)
+        if len(matches) == 1:
+            roots[matches[0][0]].selected[matches[0][1]] = None
+        elif line and not line.startswith("#"):
+            names = join_truncated([name for _, name in matches[:3]]) + " or more" * (
+                len(matches) > 3
+            )
+            cause = f"could be {names}: add its folder" if matches else "has no XML file"
+            roots[0].problems.append(f"{path.name}, line {number}: {quote(line)} {cause}")

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from yolo_encode.formats.format import Format
 from yolo_encode.formats.options import ReadOptions
-from yolo_encode.formats.reading import read_paths
-from yolo_encode.formats.yolo.source import yolo_sets
+from yolo_encode.formats.reading import Format, read_paths
+from yolo_encode.formats.yolo.source import open_yolo
 from yolo_encode.support.files import Paths
 from yolo_encode.support.options import documents
+from yolo_encode.support.parallel import Progress
 
 if TYPE_CHECKING:
     from yolo_encode.core.annotations import Annotations
+    from yolo_encode.formats.parsed import Parsed
 
-YOLO = Format("yolo", "YOLO text labels: a data.yaml, a .data file or a folder", yolo_sets)
+
+def _parse(source: Any, options: ReadOptions, progress: Progress) -> Parsed:
+    from yolo_encode.formats.yolo.parsing import parse_yolo
+
+    return parse_yolo(source, options, progress)
+
+
+YOLO = Format("yolo", "YOLO text labels: a data.yaml, a .data file or a folder", open_yolo, _parse)
 
 
 @documents(ReadOptions, source_format=YOLO.name)

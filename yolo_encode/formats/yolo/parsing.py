@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_encode.formats.bbox import Floats, refuse_other_form, to_corners
-from yolo_encode.formats.files import image_ids, storable
+from yolo_encode.formats.files import storable
 from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.parsed import BadFile, Parsed
 from yolo_encode.formats.yolo.lines import (
@@ -50,7 +50,7 @@ def parse_yolo(source: YoloSet, options: ReadOptions, progress: Progress) -> Par
     label_files = [storable(source.label_files[i]) for i in good]
     # The cleaning would look for a size that is missing, so a bad image has one all the same.
     sizes = np.array([source.sizes[i] or (1, 1) for i in good], np.float64).reshape(-1, 2)
-    bad_images = _bad_images(source, good)
+    bad_images = {k: source.bad_images[i] for k, i in enumerate(good) if i in source.bad_images}
 
     notes = list(source.notes)
     for i in (i for i, boxes in enumerate(counts) if not boxes and i not in bad_images):
@@ -67,7 +67,7 @@ def parse_yolo(source: YoloSet, options: ReadOptions, progress: Progress) -> Par
     _refuse_one_based(source, class_ids, names)
     index_of = {float(class_id): index for index, class_id in enumerate(names)}
     return Parsed(
-        ids=image_ids(file_names, file_names),
+        ids=[source.ids[i] for i in good],
         file_names=file_names,
         label_files=label_files,
         sizes=sizes,
@@ -111,16 +111,6 @@ def _parse_files(
             for row in file_rows:
                 values += row
     return np.array(values, np.float64).reshape(-1, 7), outcomes
-
-
-def _bad_images(source: YoloSet, good: list[int]) -> dict[int, str]:
-    shared, causes = set(source.shared), {}
-    for image, i in enumerate(good):
-        if i in shared:
-            causes[image] = f"{quote(source.file_names[i], 200)} shares it with another image"
-        elif source.sizes[i] is None:
-            causes[image] = f"{quote(source.file_names[i], 200)} cannot be read as an image"
-    return causes
 
 
 def _refuse_long_boxes(source: YoloSet, files: list[int]) -> None:

@@ -1,132 +1,145 @@
 """A YOLO source's labels and image sizes, held so that what is hashed is what is parsed."""
 
 import os
+import shlex
 from collections import Counter
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from yolo_encode.formats.files import SeenFiles, digest_of, read_label_file, walk
+from yolo_encode.formats.files import (
+    SeenFiles,
+    digest_of,
+    image_ids,
+    read_label_file,
+    storable,
+    suggest_command,
+)
 from yolo_encode.formats.options import ReadOptions
-from yolo_encode.formats.yolo.choosing import Choice
-from yolo_encode.formats.yolo.config import Config, config_files, open_config, read_config
-from yolo_encode.formats.yolo.names import class_names
-from yolo_encode.formats.yolo.pairing import Entry, is_image
-from yolo_encode.formats.yolo.places import Disk
-from yolo_encode.images.headers import read_headers
+from yolo_encode.formats.yolo.config import open_config
+from yolo_encode.formats.yolo.labels import class_names, is_text
+from yolo_encode.formats.yolo.selection import Entry, Selection
+from yolo_encode.images.folders import FolderIndex, stem
+from yolo_encode.images.headers import read_headers, why_unreadable
 from yolo_encode.support.errors import InputError
-from yolo_encode.support.parallel import Progress
-from yolo_encode.support.text import join_truncated
-
-if TYPE_CHECKING:
-    from yolo_encode.formats.parsed import Parsed
+from yolo_encode.support.text import printable, quote
 
 
 class YoloSet:
-    """`file_names`, `label_files`, `contents` and `sizes` have an entry for each image."""
+    """`ids`, `file_names`, `label_files`, `contents` and `sizes` have an item for each entry."""
 
-    def __init__(
-        self, path: Path, choice: Choice, entries: list[Entry], others: list[str], exif: str
-    ) -> None:
-        self.path, self.config, self.names = path, choice.config, class_names(choice)
-        self.notes, home = choice.notes, choice.config.home
-        images, labels = [e.image for e in entries], [e.label for e in entries]
-        folders = {os.path.dirname(image) for image in images}
-        self.image_folder: Path | None = Path(os.path.commonpath(folders) if folders else home)
-        self.file_names = _relative(images, self.image_folder)
-        self.label_files = _relative(labels, home)
+    def __init__(self, path: Path, selection: Selection, whole: Selection, exif: str) -> None:
+        """`whole` has all splits, where the selection's own files name no classes."""
+        self.path, self.notes, self.config = path, selection.notes, selection.config
+        config, entries = self.config, selection.entries
+        self.names = class_names(config, whole.labels.folders)
+        images, labels = [x.image for x in entries], [x.label for x in entries]
+        folders = {os.path.dirname(image) for image in images} or {config.home}
+        self.image_folder: Path | None = Path(top := os.path.commonpath(folders))
+        self.file_names, self.label_files = _relative(images, top), _relative(labels, config.home)
         self.contents = [read_label_file(label) if label else b"" for label in labels]
         self.sizes = [header and header.size(exif) for header in read_headers(images)]
-        # Without names, the other splits' labels say how many classes there are.
-        self.other_contents = [*map(read_label_file, others)]
 
-        self.bad_files = [("", problem) for problem in choice.problems]
-        self.bad_files += [(name, "it has no image") for name in _relative(choice.orphans(), home)]
-        uses = Counter(filter(None, labels))
-        self.shared = [at for at, label in enumerate(labels) if uses[label] > 1]
-        config = self.config
+        self.other_contents = []
+        if not self.names and not config.class_count:  # all labels tell how many classes there are
+            others = {entry.label for entry in whole.entries} - {"", *labels}
+            self.other_contents = [*map(read_label_file, sorted(others))]
+        self.bad_files = [("", problem) for problem in selection.problems]
+        orphans = _relative(selection.orphans, config.home)
+        self.bad_files += [(name, "it has no image") for name in orphans]
+        self.bad_images = self._bad_images(entries)
         self.digest = digest_of(
             [self.sizes, list(self.names), config.class_count, config.keypoint_numbers],
             [
                 *self.file_names,
                 *self.label_files,
                 *self.names.values(),
+                *self.bad_images.values(),
                 *(text for remark in (*self.bad_files, *self.notes) for text in remark),
             ],
             [*self.contents, *self.other_contents],
         )
 
-    def parse(self, reading: ReadOptions, progress: Progress) -> "Parsed":
-        from yolo_encode.formats.yolo.parsing import parse_yolo
+    @cached_property
+    def ids(self) -> list[str]:
+        """Name each entry. An image that is listed again is `a#2`, `a#3` and so on."""
+        names = [*map(storable, self.file_names)]
+        ids, uses = image_ids(names, set(names)), Counter[str]()
+        for i, name in enumerate(names):
+            uses[name] += 1
+            if uses[name] > 1:
+                ids[i] += f"#{uses[name]}"
+        return ids
 
-        return parse_yolo(self, reading, progress)
+    def _bad_images(self, entries: list[Entry]) -> dict[int, str]:
+        uses, causes = Counter(entry.label for entry in set(entries)), {}
+        for i, (image, label) in enumerate(entries):
+            if label and uses[label] > 1:
+                causes[i] = f"{quote(self.file_names[i], 200)} shares it with another image"
+            elif self.sizes[i] is None:
+                name, cause = quote(self.file_names[i], 200), why_unreadable(image)
+                causes[i] = f"{name} cannot be read as an image ({cause})"
+        return causes
 
 
-def yolo_sets(
-    paths: list[Path], splits: list[str], reading: ReadOptions, images: list[Path | None]
+def open_yolo(
+    paths: list[Path],
+    splits: list[str],
+    options: ReadOptions,
+    images: list[Path | None],
+    index: FolderIndex,
 ) -> list[YoloSet]:
-    disk, seen, sets = Disk(), SeenFiles(), []
+    seen, sources = SeenFiles(), []
     for path, folder in zip(paths, images, strict=True):
-        choice = Choice(_described(open_config(path), disk), disk, folder)
-        choice.take(splits)
-        entries = choice.entries
-        _refuse_unlabelled(choice, entries)
+        config = open_config(index, path)
+        whole = selection = Selection(config, folder, splits)
+        _refuse_unpaired(selection)
+        if splits and not class_names(config, selection.labels.folders):
+            whole = Selection(config, folder, ["all"])
         if len(paths) > 1:
-            entries = [entry for entry in entries if seen.add(entry.label or entry.image)]
-        others = []
-        if splits and not choice.config.class_count and not class_names(choice):
-            (whole := Choice(choice.config, disk, folder)).take(["all"])
-            others = sorted({e.label for e in whole.entries} - {"", *(e.label for e in entries)})
-        sets.append(YoloSet(path, choice, entries, others, reading.exif))
-    return sets
+            files = dict.fromkeys(x.label or x.image for x in selection.entries)
+            new = set(filter(seen.add, files))
+            selection.entries = [x for x in selection.entries if (x.label or x.image) in new]
+        sources.append(YoloSet(path, selection, whole, options.exif))
+    return sources
 
 
-def _described(config: Config, disk: Disk) -> Config:
-    """A folder's configuration may lie deeper, as after unpacking an archive."""
-    if not config.path.is_dir():
-        return config
-    tree = {config.path / prefix: files for prefix, _, files in walk(config.home, disk.listing)}
-    found = [path for folder, files in tree.items() for path in config_files(folder, files)]
-    if not found:
-        return config
-    pictured = [folder for folder, files in tree.items() if any(map(is_image, files))]
-    if len(found) == 1 and all(folder.is_relative_to(found[0].parent) for folder in pictured):
-        return read_config(found[0])
-    raise InputError(
-        f"{config.path} holds {join_truncated([str(path) for path in found])}. "
-        "Give the file that describes the dataset as the source."
-    )
-
-
-def _refuse_unlabelled(choice: Choice, entries: list[Entry]) -> None:
-    """Images with no label file at all are a misplaced folder, and not a set of backgrounds."""
-    if any(entry.label for entry in entries) or choice.problems:
+def _refuse_unpaired(selection: Selection) -> None:
+    """Refuse a source in which no image has a label file, and say what lies there instead."""
+    config, entries = selection.config, selection.entries + selection.unlabelled
+    if any(entry.label for entry in entries) or (selection.problems and not entries):
         return
-    source, tree = choice.config.path, walk(choice.config.home, choice.disk.listing)
-    if not entries and choice.orphans():
+    source = config.path
+    files = [prefix + name for prefix, _, names in config.index.walk(config.home) for name in names]
+    stems, orphans = {stem(entry.image): entry.image for entry in entries}, selection.orphans
+    advice = suggest_command(files, "yolo")
+    if entries and (labels := [x for x in files if is_text(x) and stem(x) in stems]):
+        folders = (
+            os.path.dirname(f"{config.home}/{labels[0]}"),
+            os.path.dirname(stems[stem(labels[0])]),
+        )
+        command = "yolo {} --images {}".format(*(shlex.quote(os.path.relpath(x)) for x in folders))
+        advice = f" If {printable(labels[0])} is one, run `yolo-encode {printable(command)}`."
+    elif entries and orphans:
+        label, image = (quote(os.path.basename(x), 200) for x in (orphans[0], entries[0].image))
+        advice = f" Their names must agree, but one label is {label}, and one image {image}."
+    elif orphans:
         raise InputError(
             f"{source} has label files, but no images, which give the boxes their sizes. "
             "Give their folder with --images."
         )
-    suffixes = {os.path.splitext(name)[1].lower() for *_, files in tree for name in files}
-    hints = {
-        ".xml": " It has XML files: if they are Pascal VOC, use `yolo-encode voc`.",
-        ".json": " It has JSON files: if they are COCO, use `yolo-encode coco FILE`.",
-    }
     raise InputError(
         f"{source}: no {'image has a label file' if entries else 'images were found'}. The labels "
-        "of images/a.jpg are labels/a.txt, or a.txt beside it."
-        + "".join(hint for suffix, hint in hints.items() if suffix in suffixes)
+        f"of images/a.jpg are labels/a.txt, or a.txt beside it.{advice}"
     )
 
 
-def _relative(paths: list[str], start: Path) -> list[str]:
-    """With `/`. An empty path stays empty."""
+def _relative(paths: list[str], start: str) -> list[str]:
+    """Make paths relative to `start`. An empty path stays empty."""
 
     @cache
     def prefix(folder: str) -> str:
-        own = os.path.relpath(folder, start) if Path(folder).anchor == start.anchor else folder
-        return "" if own == "." else f"{Path(own).as_posix()}/"
+        inner = os.path.relpath(folder, start)
+        return "" if inner == "." else f"{inner}/"
 
-    parted = (path.rpartition(os.sep) for path in paths)
+    parted = (path.rpartition("/") for path in paths)
     return [name and prefix(folder + slash) + name for folder, slash, name in parted]

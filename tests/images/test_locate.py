@@ -1,4 +1,4 @@
-"""Targets are never paired with another entry's picture."""
+"""Targets are never paired with another entry's image."""
 
 import shutil
 from unicodedata import normalize
@@ -57,6 +57,9 @@ LAYOUTS = {
     ),
     "a split without its year": ("instances_val2017.json", "a.jpg", "val/a.jpg", "images/a.jpg"),
     "a split's own folder": ("val/x.json", "a.jpg", "images_val/a.jpg", "images/a.jpg"),
+    "image": ("a.json", "a.jpg", "image/a.jpg", ""),
+    "image_val": ("val.json", "a.jpg", "image_val/a.jpg", "image/a.jpg"),
+    "whole names from the root": ("meta/x.json", "val/7.png", "val/7.png", "images/7.png"),
     "any letter case": ("a.json", "a.jpg", "JpegImages/a.jpg", ""),
     "a missing file": ("val.json", "a.jpg b.jpg", "val/a.jpg -", "images/a.jpg images/b.jpg"),
     "a stray file": ("x.json", "a b c", "img/a.png img/b.png img/c.png", "a.png"),
@@ -99,6 +102,53 @@ def test_voc_goes_by_the_name_that_finds_the_folders_images(tmp_path, written, f
     touch(tmp_path / "voc/IMAGES", *files.split())
     paths = found(tmp_path, tmp_path / "voc")
     assert [path.removeprefix("voc/IMAGES/") if path else "-" for path in paths] == expected.split()
+
+
+def xml_folder(root, names, size=(100, 80)):
+    """XML files, each by its own name and its <filename>, with different boxes."""
+    for i, (name, written) in enumerate(names.items()):
+        box, filename = voc_object(box=(1, 1, 9 + i % 50, 9)), f"<filename>{written}</filename>"
+        write(root / f"Annotations/{name}.xml", voc_xml(box, size=size, more=filename))
+    return root
+
+
+def test_names_that_are_shifted_by_one_are_tried_on_all_entries(tmp_path):
+    xml_folder(tmp_path / "v", {i + 1: f"{i}.jpg" for i in range(200)})
+    touch(tmp_path / "v/JPEGImages", *(f"{i}.jpg" for i in range(200)))
+    paths = found(tmp_path, tmp_path / "v")
+    ids = ye.open(tmp_path / "out/s.zarr").ids
+    assert paths == [f"v/JPEGImages/{int(name) - 1}.jpg" for name in ids]
+
+
+def test_crossed_names_are_settled_by_sizes_or_by_the_user(tmp_path):
+    source = xml_folder(tmp_path, {"a": "b.png", "b": "a.png"})
+    for name in "ab":
+        write_image(tmp_path / f"{name}.png", (100, 80))
+    with pytest.raises(ye.InputError, match=r"a\.xml' has 'a\.png' .* 'b\.png' .*--pair-by"):
+        found(tmp_path, source)
+    assert found(tmp_path, source, pair_by="filename") == ["b.png", "a.png"]
+    assert found(tmp_path, source, pair_by="name") == ["a.png", "b.png"]
+
+    xml_folder(tmp_path, {"a": "b.png"}, size=(80, 100))
+    for upright, wide in ("ba", "ab"):
+        write_image(tmp_path / f"{upright}.png", (80, 100))
+        write_image(tmp_path / f"{wide}.png", (100, 80))
+        assert found(tmp_path, source) == [f"{upright}.png", f"{wide}.png"]
+
+
+def test_one_stale_filename_never_serves_several_xml_files(tmp_path):
+    touch(xml_folder(tmp_path, {"a": "x.jpg", "b": "x.jpg"}), "x.jpg")
+    with pytest.raises(ye.InputError, match="comes to the same file"):
+        found(tmp_path, tmp_path)
+
+
+def test_readers_follow_the_record_and_search_no_more(tmp_path):
+    touch(tmp_path, "images/a.png", "images/b.jpg")
+    assert found(tmp_path, named(tmp_path / "x.json", "a", "b.jpg"))[0] == "images/a.png"
+    touch(tmp_path, "a.jpg", "b.jpg", "images/a.jpg")
+    files = ye.open(tmp_path / "out/s.zarr").pictures().files
+    assert [files.path(i) for i in (0, 1)] == [f"{tmp_path}/images/{x}" for x in ("a.png", "b.jpg")]
+    assert found(tmp_path, tmp_path / "x.json") == ["a.jpg", "b.jpg"]
 
 
 @pytest.mark.parametrize("labels", ["annotations_val", "Annotations/val"])
@@ -146,8 +196,8 @@ def test_one_name_under_two_ids_is_a_finding(tmp_path, out):
     assert "image 3 (id '2', 'a.jpg'): it is the same image as image 1" in result.stdout
 
 
-def test_a_given_folder_is_remembered_until_another_is_given(tmp_path):
-    touch(tmp_path, "a.jpg", "one/a.jpg", "two/a.jpg", "other/a.jpg")
+def test_a_given_folder_is_remembered_only_for_the_same_source(tmp_path):
+    touch(tmp_path, "a.jpg", "one/a.jpg", "two/a.jpg")
     source = named(tmp_path / "a.json", "a.jpg")
     assert found(tmp_path, source, images=tmp_path / "one") == ["one/a.jpg"]
     assert found(tmp_path, source) == found(tmp_path, source, flip=True) == ["one/a.jpg"]
@@ -155,8 +205,8 @@ def test_a_given_folder_is_remembered_until_another_is_given(tmp_path):
     (tmp_path / "two").rename(tmp_path / "away")
     assert found(tmp_path, source) == [None]
     (tmp_path / "away").rename(tmp_path / "two")
-    assert found(tmp_path, source.rename(tmp_path / "renamed.json")) == ["two/a.jpg"]
-    assert found(tmp_path, named(tmp_path / "other/b.json", "a.jpg")) == ["other/a.jpg"]
+    assert found(tmp_path, source) == ["two/a.jpg"]
+    assert found(tmp_path, named(tmp_path / "b.json", "a.jpg")) == ["a.jpg"]
 
 
 def test_a_given_folder_goes_before_written_absolute_paths(tmp_path):

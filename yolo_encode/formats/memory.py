@@ -6,10 +6,9 @@ import numpy as np
 
 from yolo_encode.core.annotations import Annotations, Kind
 from yolo_encode.formats.files import digest_of, storable
-from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.parsed import Parsed
+from yolo_encode.formats.reading import Format
 from yolo_encode.support.errors import UsageError
-from yolo_encode.support.parallel import Progress
 
 
 class HeldSource:
@@ -28,7 +27,7 @@ class HeldSource:
             name = data.file_names[image[box]] or "its image"
             return f"box {box - data.offsets[image[box]] + 1} of {name}"
 
-        self._parsed = parsed = Parsed(
+        self.parsed = parsed = Parsed(
             ids=[*map(storable, data.ids)],
             file_names=[*map(storable, data.file_names)],
             label_files=data.label_files,
@@ -49,13 +48,15 @@ class HeldSource:
             [array.tobytes() for array in arrays],
         )
 
-    def parse(self, reading: ReadOptions, progress: Progress) -> Parsed:
-        return self._parsed
 
+def memory_format(data: Annotations) -> Format:
+    def open_held(
+        paths: object, splits: object, options: object, images: list[Path | None], index: object
+    ) -> list[HeldSource]:
+        _check(data)
+        return [HeldSource(data, number, folder) for number, folder in enumerate(images)]
 
-def held_sources(data: Annotations, images: list[Path | None]) -> list[HeldSource]:
-    _check(data)
-    return [HeldSource(data, number, folder) for number, folder in enumerate(images)]
+    return Format("Annotations", "Annotations in memory", open_held, lambda held, *_: held.parsed)
 
 
 def _check(data: Annotations) -> None:
