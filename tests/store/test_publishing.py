@@ -20,7 +20,7 @@ import yolo_encode
 from tests.helpers import SAMPLE, build, finish, refusal, run_json, start, tree, voc_folder, write
 from tests.processes import in_a_child
 from yolo_encode import StoreError
-from yolo_encode.pipeline import stages
+from yolo_encode.pipeline import targets
 from yolo_encode.store import publishing
 from yolo_encode.store.locations.folder import Folder
 
@@ -52,9 +52,9 @@ def test_a_path_that_is_not_ours_is_never_changed(out, content):
 
 
 def test_a_path_taken_during_the_build_is_not_replaced(out, monkeypatch):
-    real = stages.write_targets
+    real = targets.write_targets
     monkeypatch.setattr(
-        stages, "write_targets", lambda *args: write(out / "images/id/c/0", "mine") and real(*args)
+        targets, "write_targets", lambda *args: write(out / "images/id/c/0", "mine") and real(*args)
     )
     assert "not a yolo-encode store" in refusal(*command(out, 32))
     assert tree(out.parent) == {"store.zarr/images/id/c/0": b"mine"}

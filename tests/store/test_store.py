@@ -51,7 +51,7 @@ def test_other_readers_agree_with_the_rows(tmp_path, out, encoder, stride):
 def test_layout(views_store):
     root, cache = zarr.open_group(views_store, mode="r"), yolo_encode.open(views_store)
     described = root.attrs["yolo_encode"]
-    assert (described["format"], described["key"]) == (2, cache.key)
+    assert (described["format"], described["key"]) == (3, cache.key)
     assert described["classes"] == cache.classes == ["ball", "house", "tree"]
     assert described["category_ids"] == [[1, 2, 3]]
     assert cache.views == ["96x96", "96x96-flip", "160x128", "160x128-flip"]
