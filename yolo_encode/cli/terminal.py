@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from yolo_encode.pipeline.options import RunOptions
+from yolo_encode.pipeline.request import RunOptions
 from yolo_encode.support.errors import Error, UsageError
 from yolo_encode.support.options import Option, declared
 from yolo_encode.support.parallel import Progress, no_progress
