@@ -146,8 +146,8 @@ def why_unreadable(path: str) -> str:
     return "it changed while it was being read"
 
 
-def unreadable(error: OSError | NotAnImage) -> str:
-    return f"cannot be read as an image ({getattr(error, 'strerror', None) or error})"
+def unreadable(error: NotAnImage) -> str:
+    return f"cannot be read as an image ({error})"
 
 
 def header_of(file: BinaryIO) -> Header:
