@@ -70,7 +70,21 @@ def test_the_summary_leads_with_what_was_made_and_has_no_zeros(tmp_path, out):
     arrays = [data for name, data in tree(out).items() if name not in (ROOT, LISTING)]
     on_disk = sum(map(len, arrays))
     assert int(re.fullmatch(pattern, headline)[1]) == pytest.approx(on_disk / 1000, abs=1)
-    assert rest == ["  416x416, 416x416-flip: 1 encoded"]
+    assert rest == [
+        "  No images found for a.json: --images gives their folder",
+        "  416x416, 416x416-flip: 1 encoded",
+    ]
+
+
+def test_the_summary_says_where_the_images_were_found(tmp_path, out, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        write_image(tmp_path / f"data/images/{name}.jpg", (100, 80))
+    entries = [image(id=i, file_name=f"{name}.jpg") for i, name in enumerate("abc")]
+    command = ["coco", coco_file(tmp_path / "data/a.json", images=entries), "-o", out]
+    assert run(*command).stdout.splitlines()[1] == "  2 images found in data/images"
+    (tmp_path / "data/images").rename(tmp_path / "moved")
+    assert "\n  2 images found in moved\n" in run(*command, "--images", "moved").stdout
 
 
 @pytest.mark.parametrize(("terminal", "no_color"), [(True, ""), (True, "1"), (False, "")])

@@ -1,7 +1,9 @@
 """Printing a build's summary: what was made, and then what needs attention."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from msgspec.structs import asdict
 
@@ -16,6 +18,7 @@ from yolo_encode.core.summary import (
 from yolo_encode.pipeline.build import BuildResult
 from yolo_encode.store.contents import Contents, read_contents
 from yolo_encode.store.locations import is_url, locate
+from yolo_encode.store.locations.folder import Folder
 from yolo_encode.store.manifest import Manifest
 from yolo_encode.support.text import count, join_truncated, quote
 
@@ -26,18 +29,20 @@ def print_summary(
     """Print what `build` did. A trainer that assigns its own `targets` leaves ours out."""
     location = locate(store)
     name = str(location) if is_url(store) else store  # without a URL's password
-    if result.status == "stale":
+    if result.status == "stale" or not result.manifest:
         echo([Attention(f"{name} is stale:"), *(f"  {change}" for change in result.changes)])
         return
     contents = read_contents(location)
-    summary = contents.manifest.summary
+    summary = result.manifest.summary
     time = f"{seconds:.1f} s" if seconds >= 1 else f"{1000 * seconds:.0f} ms"
     device = "" if summary.device == "cpu" else f" on {summary.device}"
     built = result.status == "built"
     headline = f"Built {name} in {time}{device}" if built else f"{name} is up to date ({time})"
     lines = [*content_lines(headline, contents)]
+    if isinstance(location, Folder):
+        lines[1:1] = _found_lines(result.manifest, location.path)
     if targets:
-        lines += [*target_lines(contents.manifest), *_rebuild_lines(result)]
+        lines += [*target_lines(result.manifest), *_rebuild_lines(result)]
     echo([*lines, *finding_lines(summary.findings, summary.examples, sources)])
 
 
@@ -62,6 +67,15 @@ def content_lines(headline: str, contents: Contents) -> Iterator[str]:
         yield Attention(f"  {tiles.describe()}") if tiles.missed else f"  {tiles.describe()}"
         if empty := nonzero_counts({"kept": tiles.empty, "left out": tiles.empty_dropped}):
             yield f"  Tiles without boxes: {empty}"
+
+
+def _found_lines(manifest: Manifest, store: Path) -> Iterator[str]:
+    for origin in manifest.origins:
+        if folder := origin.recorded_folder(store):
+            short = folder.removeprefix(os.getcwd() + os.sep)
+            yield f"  {count(origin.images_found, 'image')} found in {short}"
+        else:
+            yield f"  No images found for {Path(origin.path).name}: --images gives their folder"
 
 
 def target_lines(manifest: Manifest) -> Iterator[str]:
