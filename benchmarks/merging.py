@@ -18,7 +18,7 @@ from yolo_encode.core.views import Size
 
 _REPO = Path(__file__).parents[1]
 _TILE, _PHOTO, _OBJECTS, _CLASSES = 640, (4000, 3000), 3000, 10
-_SCENES, _INPUT, _STEPS = ("--width", 1600, "--count", 32), 256, 300
+_SCENES, _INPUT, _STEPS = ("--width", 1600, "--count", 32), 256, 600
 
 
 def merging(space: Workspace) -> None:

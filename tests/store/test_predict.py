@@ -206,7 +206,7 @@ def test_a_tiled_store_and_its_recipe_cut_alike_and_score_on_whole_images(tmp_pa
     """Some of the images are lower than a tile, and so are padded."""
     source, whole = SAMPLE / "coco/val.json", tmp_path / "whole.zarr"
     build(source, out, tile=224, tile_overlap=0.5, size=192, dense=False)
-    build(source, whole, like=out, tile=0, dense=False)
+    build(source, whole, like=out, tile=0, dense=False, allow_overlap=True)
     cache, dataset, done = ye.open(out), ye.Dataset(out), []
     recipe = ye.Recipe.from_json(cache.recipe.to_json())
     assert repr(recipe) == "<Recipe: 3 classes, anchor encoder, 192x192 stretch, tiles of 224 px>"

@@ -219,3 +219,9 @@ def test_two_real_ranks_gather_or_refuse(views_store, tmp_path, monkeypatch):
     del found[47]
     assert first["gathered"] == second["gathered"] == ye.evaluate(cache, found, gather=True).ap50
     assert first["half"] < first["gathered"] - 0.2
+
+
+def test_the_indices_of_an_augmented_batch_are_refused(views_store):
+    batch = next(iter(ye.Loader(views_store, 4, augment=ye.Augment())))
+    with pytest.raises(ye.UsageError, match="augmented"):
+        ye.evaluate(ye.open(views_store), dict.fromkeys(batch.indices, detections(BOX)))

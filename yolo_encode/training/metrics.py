@@ -16,6 +16,7 @@ from yolo_encode.store.cache import Cache
 from yolo_encode.support.arrays import Array
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.text import quote
+from yolo_encode.training.batch import refuse_moved
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 RECALL_THRESHOLDS = np.linspace(0, 1, 101)
@@ -162,6 +163,7 @@ def _gather(by_image: ByImage, image_count: int, gather: bool | None) -> ByImage
 def _read_detections(detections: Mapping[int, Any], image_count: int) -> ByImage:
     if not isinstance(detections, Mapping):
         raise UsageError("Give the detections as a dict, by the image's index in the store.")
+    refuse_moved(list(detections))
     by_index = {_check_index(key, image_count): value for key, value in detections.items()}
     if len(by_index) < len(detections):  # as tensors, equal numbers are different keys
         raise UsageError("The detections have two entries for one image.")
