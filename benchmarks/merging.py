@@ -77,7 +77,8 @@ def _train_and_score(space: Workspace, scenes: Path, tile: int) -> ye.Score:
         space.folder / f"scenes-{tile}{x}" for x in (".zarr", "-val.zarr", ".pt")
     )
     options: dict[str, Any] = {"size": _INPUT, "dense": False, "store_images": True}
-    ye.build("yolo", scenes, train, split="train", tile=tile, anchors="auto", **options)
+    anchors = None if tile else "auto"  # no default anchor is as small as the shrunk objects
+    ye.build("yolo", scenes, train, split="train", tile=tile, anchors=anchors, **options)
     ye.build("yolo", scenes, val, split="val", like=train, tile=0, **options)
     _run("examples/train.py", train, val, "--steps", _STEPS, "--device", "cpu", "--save", weights)
 
