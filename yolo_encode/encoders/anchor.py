@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
-from yolo_encode.core.anchors import DEFAULT_ANCHORS, Anchor, parse_anchors
+from yolo_encode.core.anchors import DEFAULT_ANCHORS, parse_anchors
 from yolo_encode.core.grid import Level
 from yolo_encode.core.views import Size
-from yolo_encode.encoders.assignment import Claims, assign
+from yolo_encode.encoders.assignment import Claims
 from yolo_encode.encoders.base import AssignedBoxes, GridEncoder, stack_columns
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.support.arrays import Array, namespace
 from yolo_encode.support.errors import UsageError
 
 
-@dataclass(frozen=True)
 class AnchorEncoder(GridEncoder):
     """A cell has a slot for each anchor of its stride."""
-
-    # Targets of one shape can be joined, whichever rule filled them.
-    options: EncodeOptions = field(compare=False, repr=False)
 
     @classmethod
     def of(cls, options: EncodeOptions, size: Size, classes: int) -> AnchorEncoder:
@@ -29,31 +24,13 @@ class AnchorEncoder(GridEncoder):
         if not isinstance(anchors, dict):  # not yet fitted; they will be as many as the default
             anchors = parse_anchors(DEFAULT_ANCHORS)
         shapes = tuple(tuple(level) for level in anchors.values())
-        return cls(*size, strides=tuple(anchors), shapes=shapes, classes=classes, options=options)
-
-    @property
-    def anchors(self) -> tuple[tuple[Anchor, ...], ...]:
-        return self.shapes
-
-    @property
-    def channels(self) -> int:
-        return 5 + self.classes
-
-    @property
-    def one_hot(self) -> int:
-        return self.classes
+        return cls(*size, tuple(anchors), shapes, classes, options, 5 + classes, one_hot=classes)
 
     def axes(self, level: Level) -> dict[str, int]:
         return {"row": level.rows, "col": level.cols, "anchor": level.depth}
 
-    def layout_axes(self, level: Level) -> tuple[int, ...]:
-        return level.rows, level.cols, level.depth
-
     def leading_channels(self, table: Array) -> Array:
         return table[:, 2:]
-
-    def assign(self, claims: Claims) -> tuple[Array, Array]:
-        return assign(claims, self.options)
 
     def values(self, boxes: AssignedBoxes) -> tuple[Array, ...]:
         xp, (tx, ty, w, h, anchor_w, anchor_h) = namespace(boxes.w), boxes
@@ -75,14 +52,6 @@ class AnchorEncoder(GridEncoder):
         table = xp.take(pairs.reshape(-1, pairs.shape[-1]), pair, axis=0)
         table[:, 0] = slot
         return table
-
-    @property
-    def ignores_slots(self) -> bool:
-        return self.options.ignore_iou is not None
-
-    @property
-    def copies_boxes(self) -> bool:
-        return self.options.assign != "best"
 
     def box_values(self, values: Array) -> Array:
         return values[:, 1:]

@@ -174,9 +174,8 @@ RULES: dict[str, Callable[[Claims, EncodeOptions], Array]] = {
 
 def assign(claims: Claims, options: EncodeOptions) -> tuple[Array, Array]:
     """Return the winning claim on each slot, in order, and all claims that the rule made."""
-    assert options.assign
     match = options.collisions == "match"
-    claimed = RULES[options.assign](claims, options)
+    claimed = RULES[options.assign or "all"](claims, options)  # v1 has one slot in a cell
     if not match:
         candidates = [claimed]
     elif options.assign == "best":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from yolo_encode.core.anchors import Anchor
@@ -35,26 +35,24 @@ class GridEncoder(Grid, ABC):
     """
 
     classes: int
+    # Targets of one shape can be joined, whichever rule filled them.
+    options: EncodeOptions = field(compare=False, repr=False)
+    channels: int
+    one_hot: int  # how many of the last channels hold the label one-hot
 
     @classmethod
     @abstractmethod
     def of(cls, options: EncodeOptions, size: Size, classes: int) -> GridEncoder: ...
 
-    # Shapes and channel order.
-
     @property
-    @abstractmethod
     def anchors(self) -> tuple[tuple[Anchor, ...], ...] | None:
         """The anchors of each stride, if there are any to show or to fit."""
+        return self.shapes if self.options.anchors else None
 
     @property
-    @abstractmethod
-    def channels(self) -> int: ...
-
-    @property
-    @abstractmethod
-    def one_hot(self) -> int:
-        """How many of the last channels hold the label one-hot."""
+    def ignores_slots(self) -> bool:
+        """Whether a slot may be marked for the loss to ignore."""
+        return self.options.ignore_iou is not None
 
     @abstractmethod
     def axes(self, level: Level) -> dict[str, int]:
@@ -64,18 +62,8 @@ class GridEncoder(Grid, ABC):
         return *self.axes(level).values(), self.channels
 
     @abstractmethod
-    def layout_axes(self, level: Level) -> tuple[int, ...]:
-        """Give the axes under a `Layout`: rows, columns, and anchors if there are any."""
-
-    @abstractmethod
     def leading_channels(self, table: Array) -> Array:
         """Take `[R, channels - one_hot]` from `[R, 7]` rows. The first is conf."""
-
-    # Encoding.
-
-    @abstractmethod
-    def assign(self, claims: Claims) -> tuple[Array, Array]:
-        """Return the winning claim on each slot, in order, and all claims that boxes made."""
 
     @abstractmethod
     def values(self, boxes: AssignedBoxes) -> tuple[Array, ...]:
@@ -89,18 +77,6 @@ class GridEncoder(Grid, ABC):
         ty = boxes.cy[box] / stride - slots.row[slot]
         assigned = AssignedBoxes(tx, ty, boxes.w[box], boxes.h[box], slots.w[slot], slots.h[slot])
         return stack_columns(slot, [slot, boxes.label[box], *self.values(assigned)])
-
-    @property
-    @abstractmethod
-    def ignores_slots(self) -> bool:
-        """Whether `assign` may mark a slot for the loss to ignore."""
-
-    # Decoding.
-
-    @property
-    @abstractmethod
-    def copies_boxes(self) -> bool:
-        """Whether a box may be written into several slots."""
 
     @abstractmethod
     def box_values(self, values: Array) -> Array:

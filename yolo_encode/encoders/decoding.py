@@ -30,7 +30,7 @@ def row_boxes(rows: Rows) -> tuple[Boxes, Array]:
 
 def distinct(boxes: Boxes, grid: GridEncoder) -> Boxes:
     """Keep one copy of each NumPy box that was written into several slots, ordered by image."""
-    if not grid.copies_boxes:
+    if grid.options.assign in (None, "best"):  # each box has one slot
         return boxes
     group = np.zeros(len(boxes.cx), np.int64)
     order = np.arange(len(group))

@@ -13,7 +13,7 @@ from yolo_encode.core.fates import Fate
 from yolo_encode.core.geometry import Boxes
 from yolo_encode.core.views import Size, parse_sizes
 from yolo_encode.encoders.anchor import AnchorEncoder
-from yolo_encode.encoders.assignment import IGNORE, Claims
+from yolo_encode.encoders.assignment import IGNORE, Claims, assign
 from yolo_encode.encoders.base import GridEncoder
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.encoders.rows import IGNORED, Rows
@@ -103,7 +103,7 @@ def encode(grid: GridEncoder, boxes: Boxes, images: int) -> tuple[Rows, Array]:
     xp = namespace(boxes.cx)
     usable = xp.nonzero(boxes.big_enough)[0]
     claims = Claims(grid, boxes.take(usable), images)
-    winners, claimed = grid.assign(claims)
+    winners, claimed = assign(claims, grid.options)
 
     box = claims.box(winners)
     table = grid.table(claims, box, claims.slot(winners))

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, NamedTuple, get_args
-
-import numpy as np
+from typing import NamedTuple, get_args
 
 from yolo_encode.encoders.base import GridEncoder
 from yolo_encode.encoders.tables import Units, tables
-from yolo_encode.support.arrays import Array, device_of, namespace, on_device
+from yolo_encode.support.arrays import Array, device_of, namespace
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.text import quote
 
@@ -72,22 +69,22 @@ def scatter_for(grid: GridEncoder, layout: Layout | None, table: Array, slot: Ar
         return Scatter(axes, grid.channels, slot, [(slice(leading.shape[1]), leading)], one_hots)
     if not isinstance(layout, Layout):
         raise UsageError(f"layout is a Layout, not {quote(layout)}.")
-    compiled = _compile(grid, layout, device_of(table))
-    values = _values(grid, table, slot, compiled.units)
-    channels = [(channel, values[name]) for channel, name in compiled.names.items()]
-    position = slot if compiled.position is None else compiled.position[slot]
-    return Scatter(compiled.axes, compiled.channels, position, channels, compiled.one_hots)
+    names = layout.names
+    values = _values(grid, table, slot, layout.units if {*names} & {*_BOX} else None)
+    channel, columns, one_hots = 0, [], []
+    for name in names:
+        if name == "classes":
+            one_hots.append(channel)
+        elif name != "0":
+            columns.append((channel, values[name]))
+        channel += grid.classes if name == "classes" else 1
 
-
-class _CompiledLayout(NamedTuple):
-    """The part of a `Scatter` that does not depend on the rows, on their device."""
-
-    axes: list[tuple[int, ...]]
-    channels: int
-    position: Array | None  # int64 [S], if the slots are in another order
-    names: dict[int, str]  # of the channels that hold one value
-    one_hots: list[int]
-    units: Units | None  # None if no channel needs the box
+    ndim = 3 if grid.anchors else 2
+    axes = [(level.rows, level.cols, level.depth)[:ndim] for level in grid.levels]
+    if layout.anchors_first:
+        axes = [(*anchors, rows, cols) for rows, cols, *anchors in axes]
+        slot = tables(grid, device_of(table)).slot_anchors_first[slot]
+    return Scatter(axes, channel, slot, columns, one_hots)
 
 
 def _values(grid: GridEncoder, table: Array, slot: Array, units: Units | None) -> dict[str, Array]:
@@ -102,25 +99,3 @@ def _values(grid: GridEncoder, table: Array, slot: Array, units: Units | None) -
         derived = {name: namespace(table).where(positive, x, 0) for name, x in derived.items()}
     conf = grid.leading_channels(table)[:, 0]
     return {"conf": conf, **dict(zip(_STORED, stored.T, strict=True)), **derived}
-
-
-@lru_cache(maxsize=64)
-def _compile(grid: GridEncoder, layout: Layout, device: Any) -> _CompiledLayout:
-    channel, names, one_hots = 0, {}, []
-    for name in layout.names:
-        if name == "classes":
-            one_hots.append(channel)
-        elif name != "0":
-            names[channel] = name
-        channel += grid.classes if name == "classes" else 1
-
-    axes, position = [grid.layout_axes(level) for level in grid.levels], None
-    if layout.anchors_first:
-        axes = [(*anchors, rows, cols) for rows, cols, *anchors in axes]
-        by_anchor = [
-            level.first + np.arange(level.slots).reshape(level.depth, -1).T.ravel()
-            for level in grid.levels
-        ]
-        position = on_device(np.concat(by_anchor), device)
-    units = layout.units if any(name in _BOX for name in layout.names) else None
-    return _CompiledLayout(axes, channel, position, names, one_hots, units)

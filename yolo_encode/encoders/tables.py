@@ -80,6 +80,15 @@ class Tables:
         return on_device(np.concat(parts), self._device)
 
     @cached_property
+    def slot_anchors_first(self) -> Array:
+        """Each slot's number if the anchors' axis comes before the rows."""
+        parts = [
+            level.first + np.arange(level.slots).reshape(level.depth, -1).T.ravel()
+            for level in self._grid.levels
+        ]
+        return on_device(np.concat(parts), self._device)
+
+    @cached_property
     def slots(self) -> Slots:
         parts = []
         for level, shapes in zip(self._grid.levels, self._shapes, strict=True):

@@ -3,47 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from yolo_encode.core.grid import Level
 from yolo_encode.core.views import Size
-from yolo_encode.encoders.assignment import Claims
 from yolo_encode.encoders.base import AssignedBoxes, GridEncoder
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.support.arrays import Array, namespace
 from yolo_encode.support.errors import UsageError
 
 
-@dataclass(frozen=True)
 class V1Encoder(GridEncoder):
     """A cell has one slot. Its anchor is one pixel, so sizes are stored as plain logarithms."""
-
-    anchors = None
-    channels = 7
-    one_hot = 0
-    ignores_slots = False
-    copies_boxes = False
 
     @classmethod
     def of(cls, options: EncodeOptions, size: Size, classes: int) -> V1Encoder:
         assert options.stride
-        return cls(*size, strides=(options.stride,), shapes=(((1.0, 1.0),),), classes=classes)
+        return cls(*size, (options.stride,), (((1.0, 1.0),),), classes, options, 7, one_hot=0)
 
     def axes(self, level: Level) -> dict[str, int]:
         return {"cell": level.slots}
 
-    def layout_axes(self, level: Level) -> tuple[int, ...]:
-        return level.rows, level.cols
-
     def leading_channels(self, table: Array) -> Array:
         xp = namespace(table)
         return xp.concat([xp.ones_like(table[:, :1]), table[:, 1:]], axis=1)
-
-    def assign(self, claims: Claims) -> tuple[Array, Array]:
-        claimed = claims.cells[0]
-        ordered, wins = claims.rank(claimed, by_iou=False)
-        return ordered[wins], claimed
 
     def values(self, boxes: AssignedBoxes) -> tuple[Array, ...]:
         xp = namespace(boxes.w)

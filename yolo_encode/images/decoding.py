@@ -72,10 +72,9 @@ def decode(source: ImageSource, exif: str = "apply", at_least: Size | None = Non
     if isinstance(source, str | os.PathLike):
         try:
             with open_image(source) as file:
-                header = header_of(file)  # it refuses a huge image before the rest is read
-                scan_start = file.tell()
+                header_of(file)  # it refuses a huge image before the rest is read
                 file.seek(0)
-                return _decode_file(file.read(), header, scan_start, exif, at_least)
+                return decode_bytes(file.read(), exif, at_least)
         except NotAnImage as error:
             name = printable(os.fspath(source))
             raise InputError(f"{name} {unreadable(error)}. Replace it.") from None
@@ -91,12 +90,6 @@ def decode(source: ImageSource, exif: str = "apply", at_least: Size | None = Non
     return Picture(_to_rgb(_array_values(values)), Header((values.shape[1], values.shape[0])))
 
 
-def decode_bytes(data: bytes, exif: str, at_least: Size | None) -> Picture:
-    """Decode a file's content as `decode` does, or raise NotAnImage."""
-    file = BytesIO(data)
-    return _decode_file(data, header_of(file), file.tell(), exif, at_least)
-
-
 def _is_unread_file(source: ImageSource) -> bool:
     """Tell whether a PIL image can be read from its file, where Pillow might lose depth."""
     if not isinstance(source, ImageFile.ImageFile) or not source.tile:
@@ -104,12 +97,12 @@ def _is_unread_file(source: ImageSource) -> bool:
     return source.tell() == 0 and not source.decoderconfig and os.path.isfile(source.filename)
 
 
-def _decode_file(
-    data: bytes, header: Header, scan_start: int, exif: str, at_least: Size | None
-) -> Picture:
+def decode_bytes(data: bytes, exif: str, at_least: Size | None) -> Picture:
+    """Decode a file's content as `decode` does, or raise NotAnImage."""
+    header = header_of(file := BytesIO(data))
     orientation = header.turn(exif)
     is_jpeg = data.startswith(JPEG_START)
-    cut_short = is_jpeg and data.rfind(_JPEG_END, scan_start) < 0
+    cut_short = is_jpeg and data.rfind(_JPEG_END, file.tell()) < 0
     with decoder_errors():
         if cut_short:
             image = _decode_short_jpeg(data)
