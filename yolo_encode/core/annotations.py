@@ -324,6 +324,7 @@ def _join_options(parts: list[Annotations]) -> dict[str, Any]:
     options = {name: value for part in parts for name, value in part.options.items()}
     for name, default, affected in (
         ("exif", "apply", parts),
+        ("pair_by", None, [part for part in parts if part.options.get("pair_by")]),
         ("keep_difficult", False, [part for part in parts if Kind.DIFFICULT in part.kinds]),
         ("keep_crowd", False, [part for part in parts if Kind.CROWD in part.kinds]),
     ):

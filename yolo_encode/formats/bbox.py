@@ -44,7 +44,7 @@ def enclosing_rotated(cx: float, cy: float, w: float, h: float, radians: float) 
 
 
 def refuse_other_form(path: str, numbers: Floats, sizes: Floats, assumed: str) -> None:
-    """Refuse boxes that mostly leave their images in the assumed form, but fit in another.
+    """Refuse boxes that often leave their images in the assumed form, but fit in another.
 
     `numbers` is `[M, 4]` in pixels, and `sizes` has the width and height of each box's image.
     """
@@ -52,7 +52,9 @@ def refuse_other_form(path: str, numbers: Floats, sizes: Floats, assumed: str) -
     numbers, limit = numbers[known], sizes[known] + 1
     low, high = np.hsplit(to_corners(numbers, assumed), 2)
     overflowing = int(((low < -1) | (high > limit)).any(axis=1).sum())
-    if 2 * overflowing <= len(numbers):
+    # A centre is near the corner that it is mistaken for, so fewer boxes show that mistake.
+    fraction = 0.1 if assumed == "cxcywh" and overflowing >= 10 else 0.5
+    if overflowing <= fraction * len(numbers):
         return
     fitting = []
     for form, description in FORMS.items():
@@ -63,6 +65,7 @@ def refuse_other_form(path: str, numbers: Floats, sizes: Floats, assumed: str) -
             fitting.append(f"as {description} (give --bbox {form})")
     if fitting:
         raise InputError(
-            f"{path}: read as {FORMS[assumed]}, most boxes reach outside their images, but they "
-            f"fit {' or '.join(fitting)}. If they are {FORMS[assumed]}, give --bbox {assumed}."
+            f"{path}: read as {FORMS[assumed]}, {overflowing / len(numbers):.0%} of the boxes "
+            f"reach outside their images, but they fit {' or '.join(fitting)}. "
+            f"If they are {FORMS[assumed]}, give --bbox {assumed}."
         )

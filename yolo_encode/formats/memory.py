@@ -1,4 +1,4 @@
-"""Annotations in memory, turned back into what a parser gives, so that they are cleaned alike."""
+"""`Annotations` as a format: turned back into what a parser gives, so they are cleaned alike."""
 
 from pathlib import Path
 
@@ -11,17 +11,27 @@ from yolo_encode.formats.reading import Format
 from yolo_encode.support.errors import UsageError
 
 
-class HeldSource:
-    """The images that came from one source."""
+def memory_format(data: Annotations) -> Format:
+    def open_sources(
+        paths: object, splits: object, options: object, images: list[Path | None], index: object
+    ) -> list["MemorySource"]:
+        _check_columns(data)
+        return [MemorySource(data, i, folder) for i, folder in enumerate(images)]
 
-    def __init__(self, whole: Annotations, number: int, images: Path | None) -> None:
-        self.path = whole.source_paths[number]
-        self.image_folder = images or whole.image_folders[number]
-        data = whole.of_images(whole.sources == number)  # a copy: the caller may change theirs
-        image = data.image
-        own_ids = whole.category_ids[number]
-        if len(own_ids) != len(data.classes):  # the caller replaced the classes
-            own_ids = [None] * len(data.classes)
+    return Format("Annotations", "Annotations in memory", open_sources, lambda x, *_: x.parsed)
+
+
+class MemorySource:
+    """The images of the annotations that came from one source."""
+
+    def __init__(self, annotations: Annotations, index: int, images: Path | None) -> None:
+        self.path = annotations.source_paths[index]
+        self.image_folder = images or annotations.image_folders[index]
+        # This is a copy, as the caller may change theirs.
+        data = annotations.of_images(annotations.sources == index)
+        image, category_ids = data.image, data.category_ids[index]
+        if len(category_ids) != len(data.classes):  # the caller replaced the classes
+            category_ids = [None] * len(data.classes)
 
         def name_box(box: int) -> str:
             name = data.file_names[image[box]] or "its image"
@@ -38,29 +48,20 @@ class HeldSource:
             name=data.labels.astype(np.int64),
             kind=data.kinds.astype(np.uint8),
             names=list(data.classes),
-            category_ids=own_ids,
+            category_ids=category_ids,
+            yolo_names=data.yolo_names,
             name_box=name_box,
         )
         arrays = (parsed.sizes, parsed.numbers, parsed.image, parsed.name, parsed.kind)
         self.digest = digest_of(
-            [parsed.names, [*map(repr, own_ids)]],
+            [parsed.names, [*map(repr, category_ids)], data.yolo_names],
             [*parsed.ids, *parsed.file_names, *parsed.label_files],
             [array.tobytes() for array in arrays],
         )
 
 
-def memory_format(data: Annotations) -> Format:
-    def open_held(
-        paths: object, splits: object, options: object, images: list[Path | None], index: object
-    ) -> list[HeldSource]:
-        _check(data)
-        return [HeldSource(data, number, folder) for number, folder in enumerate(images)]
-
-    return Format("Annotations", "Annotations in memory", open_held, lambda held, *_: held.parsed)
-
-
-def _check(data: Annotations) -> None:
-    """The caller may have replaced some columns."""
+def _check_columns(data: Annotations) -> None:
+    """Check that the columns still fit together, as the caller may have replaced some."""
     columns = (data.ids, data.file_names, data.label_files, data.sources, data.offsets[1:])
     if (
         any(len(column) != len(data) for column in columns)

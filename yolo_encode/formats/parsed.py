@@ -1,4 +1,4 @@
-"""Numbers, flags and boxes as people and tools write them, in any format."""
+"""`Parsed`, which every format's parser returns, and numbers and flags as tools write them."""
 
 import math
 import re
@@ -33,7 +33,7 @@ class Parsed:
     numbers: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 4)))
     # From `[4, n]` of those corners to continuous pixels.
     to_pixels: Callable[[NDArray[np.float64]], NDArray[np.float64]] = np.asarray
-    # [M] places in `ids` and in `names`; -1 where there is none.
+    # [M] indices into `ids` and in `names`; -1 where there is none.
     image: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     name: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     kind: NDArray[np.uint8] = field(default_factory=lambda: np.empty(0, np.uint8))
@@ -41,14 +41,15 @@ class Parsed:
     names: list[str] = field(default_factory=list)
     # The id of each name, where the format declares its classes and their order.
     category_ids: Sequence[int | str | None] | None = None
-    yolo_names: dict[int, str] = field(default_factory=dict)  # by class number, before --rename
+    yolo_names: tuple[tuple[int, str], ...] = ()  # with their numbers, before --rename
     has_no_names: bool = False  # a YOLO dataset, whose names then came from the options
 
     bad_files: list[tuple[str, str]] = field(default_factory=list)  # path inside, cause
-    bad_images: dict[int, str] = field(default_factory=dict)  # place in `ids`: cause
+    bad_images: dict[int, str] = field(default_factory=dict)  # index in `ids`: cause
+    # For messages: what a box and an image are called, and why a box has no class.
     name_box: Callable[[int], str] = str
-    nameless: str = "it has no name"
     name_image: Callable[[int], str] = lambda image: f"image {image + 1}"
+    nameless: str = "it has no name"
     # A box's numbers for messages, where `numbers` are not as written.
     written: Callable[[int], str] | None = None
     notes: list[tuple[str, str, str]] = field(default_factory=list)  # kind, path inside, text
@@ -61,7 +62,7 @@ _TRUE = {"1", "true", "yes", "y"}
 
 
 def number(value: Any) -> float:
-    """NaN for whatever is not a number."""
+    """Parse a number, also with a decimal comma or separators of thousands, or return NaN."""
     try:
         return float(value)
     except (TypeError, OverflowError):
@@ -84,6 +85,7 @@ def number(value: Any) -> float:
 
 
 def flag(value: Any, what: str) -> bool:
+    """Parse a yes or a no. `what` names the value in a message."""
     word = str(value).strip().lower()
     if word in _FALSE or word in _TRUE:
         return word in _TRUE
@@ -93,7 +95,7 @@ def flag(value: Any, what: str) -> bool:
 
 
 def listed(numbers: Iterable[float]) -> str:
-    """A box's numbers for a message."""
+    """Format a box's numbers for a message."""
     return f"[{', '.join(f'{value:.10g}' for value in numbers)}]"
 
 

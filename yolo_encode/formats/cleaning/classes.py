@@ -4,9 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
-from itertools import product
 
-from yolo_encode.core.summary import Finding
 from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.parsed import Parsed
 from yolo_encode.support import limits
@@ -14,9 +12,9 @@ from yolo_encode.support.errors import InputError
 from yolo_encode.support.text import join_truncated, quote
 
 
-def renamed(source: Parsed, reading: ReadOptions) -> Parsed:
-    """The source with its names as `--rename` wants them. Each name is looked up once."""
-    new = dict(reading.rename)
+def rename(source: Parsed, options: ReadOptions) -> Parsed:
+    """Apply `--rename` to the source's names, each only once."""
+    new = dict(options.rename)
     return replace(
         source,
         names=[new.get(name, name) for name in source.names],
@@ -24,59 +22,8 @@ def renamed(source: Parsed, reading: ReadOptions) -> Parsed:
     )
 
 
-def refuse_unknown_renames(sources: Sequence[Parsed], reading: ReadOptions) -> None:
-    known = {name for source in sources for name in source.names}
-    if any(old not in known for old, _ in reading.rename):
-        known.update(name for source in sources for name in source.other_names())
-    if unknown := [old for old, _ in reading.rename if old not in known]:
-        raise InputError(
-            f"--rename: no source has the class {_with_guesses(unknown, sorted(known))}. "
-            f"The classes are {join_truncated(sorted(known))}."
-        )
-
-
-def refuse_unclear_numbers(
-    sources: Sequence[Parsed], paths: list[str], options: ReadOptions
-) -> None:
-    """Refuse to let --classes number a YOLO source against the names of one that comes with it."""
-    classes = options.classes or ()
-    for (nameless, path), named in product(zip(sources, paths, strict=True), sources):
-        if nameless.has_no_names and not named.has_no_names:
-            for class_id, name in named.yolo_names.items():
-                given = nameless.yolo_names.get(class_id, name)
-                if given != name and given in classes and given in named.names:
-                    raise InputError(
-                        f"{path} names no classes. Its {class_id} is {quote(given)} by --classes, "
-                        f"but {quote(name)} in another source. Give it a classes.txt."
-                    )
-
-
-def refuse_typos(sources: Sequence[Parsed], listed: Sequence[str], unlisted: list[str]) -> None:
-    """A listed name that no source has, while other names are dropped, is probably misspelt."""
-    known = {name.casefold() for source in sources for name in source.names}
-    if any(name.casefold() not in known for name in listed):
-        known.update(name.casefold() for source in sources for name in source.other_names())
-    absent = [name for name in listed if name.casefold() not in known]
-    if absent:
-        raise InputError(
-            f"--strict refuses --classes: no source has {_with_guesses(absent, unlisted)}, while "
-            f"{join_truncated(unlisted)} would be dropped as unlisted. "
-            "Correct the list, or use --rename."
-        )
-
-
-def _with_guesses(wrong: Sequence[str], known: Sequence[str], most: int = 8) -> str:
-    by_case = {name.casefold(): name for name in known}
-
-    def described(name: str) -> str:
-        guesses = get_close_matches(name.casefold(), by_case, n=1)
-        return f"{quote(name)} (is it {quote(by_case[guesses[0]])}?)" if guesses else quote(name)
-
-    return join_truncated([*map(described, wrong[:most]), *wrong[most:]], most)
-
-
-def class_list(sources: Sequence[Parsed]) -> list[str]:
-    """Declared classes in their order, with a later file's new names last. Others sorted."""
+def collect(sources: Sequence[Parsed]) -> list[str]:
+    """List the classes in their declared order, a later file's new ones last, or else sorted."""
     names = list(dict.fromkeys(name for source in sources for name in source.names))
     if len(names) > limits.CLASSES:
         raise InputError(
@@ -84,7 +31,7 @@ def class_list(sources: Sequence[Parsed]) -> list[str]:
             "Choose some with --classes."
         )
     declared = [set(source.names) for source in sources if source.category_ids is not None]
-    for spellings in _by_case(names).values():
+    for spellings in _group_by_case(names).values():
         # A file that declares both spellings as categories has said that they are two classes.
         if len(spellings) > 1 and not any(known.issuperset(spellings) for known in declared):
             raise InputError(
@@ -94,9 +41,9 @@ def class_list(sources: Sequence[Parsed]) -> list[str]:
     return names if declared else sorted(names)
 
 
-def labels_of(names: Sequence[str], classes: Sequence[str]) -> list[int]:
-    """Each name's class, matched exactly or else ignoring case, and -1 if it is unlisted."""
-    exact, by_case = {name: label for label, name in enumerate(classes)}, _by_case(classes)
+def match(names: Sequence[str], classes: Sequence[str]) -> list[int]:
+    """Return each name's label, matched exactly or else ignoring case, and -1 if it is unlisted."""
+    exact, by_case = {name: label for label, name in enumerate(classes)}, _group_by_case(classes)
     labels = []
     for name in names:
         matches = [name] if name in exact else by_case.get(name.casefold(), [])
@@ -110,24 +57,70 @@ def labels_of(names: Sequence[str], classes: Sequence[str]) -> list[int]:
 
 
 def category_ids(
-    source: Parsed, number: int, labels: list[int], classes: Sequence[str]
-) -> tuple[list[int | str | None], list[Finding]]:
-    """The source's lowest id for each class, and a finding for each class that has several."""
-    ids = defaultdict(list)
-    for label, category in zip(labels, source.category_ids or [], strict=False):
-        if category is not None:
-            ids[label].append(category)
+    source: Parsed, labels: list[int], classes: Sequence[str]
+) -> tuple[list[int | str | None], list[str]]:
+    """Return the source's lowest id for each class, and a remark on each that has several."""
+    by_label = defaultdict(list)
+    for label, category_id in zip(labels, source.category_ids or [], strict=False):
+        if category_id is not None and label >= 0:
+            by_label[label].append(category_id)
     merged = [
-        Finding(
-            "merged", number, "", f"the categories {own} are one class, {quote(classes[label])}"
-        )
-        for label, own in ids.items()
-        if label >= 0 and len(own) > 1
+        f"the categories {ids} are one class, {quote(classes[label])}"
+        for label, ids in by_label.items()
+        if len(ids) > 1
     ]
-    return [ids[label][0] if label in ids else None for label in range(len(classes))], merged
+    return [by_label[i][0] if i in by_label else None for i in range(len(classes))], merged
 
 
-def _by_case(names: Sequence[str]) -> dict[str, list[str]]:
+def refuse_unknown_renames(sources: Sequence[Parsed], options: ReadOptions) -> None:
+    known = {name for source in sources for name in source.names}
+    if any(old not in known for old, _ in options.rename):
+        known.update(name for source in sources for name in source.other_names())
+    if unknown := [old for old, _ in options.rename if old not in known]:
+        raise InputError(
+            f"--rename: no source has the class {_with_guesses(unknown, sorted(known))}. "
+            f"The classes are {join_truncated(sorted(known))}."
+        )
+
+
+def refuse_unclear_numbers(sources: Sequence[Parsed], paths: list[str]) -> None:
+    """Refuse to let --classes number a YOLO source against the names of one that comes with it."""
+    declared = {pair for source in sources if not source.has_no_names for pair in source.yolo_names}
+    known = {name for _, name in declared}
+    for source, path in zip(sources, paths, strict=True):
+        for class_id, name in source.yolo_names if source.has_no_names else ():
+            if name in known and name != str(class_id) and (class_id, name) not in declared:
+                raise InputError(
+                    f"{path} names no classes. By --classes its {class_id} is {quote(name)}, which "
+                    "has another number in another source. Give it a classes.txt."
+                )
+
+
+def refuse_typos(sources: Sequence[Parsed], listed: Sequence[str], unlisted: list[str]) -> None:
+    """Refuse a listed name that no source has, which is probably one of the `unlisted` misspelt."""
+    known = {name.casefold() for source in sources for name in source.names}
+    if any(name.casefold() not in known for name in listed):
+        known.update(name.casefold() for source in sources for name in source.other_names())
+    if absent := [name for name in listed if name.casefold() not in known]:
+        raise InputError(
+            f"--strict refuses --classes: no source has {_with_guesses(absent, unlisted)}, while "
+            f"{join_truncated(unlisted)} would be dropped as unlisted. "
+            "Correct the list, or use --rename."
+        )
+
+
+def _with_guesses(wrong: Sequence[str], known: Sequence[str], limit: int = 8) -> str:
+    """List the wrong names for a message, each with the known name that is closest to it."""
+    by_case = {name.casefold(): name for name in known}
+
+    def describe(name: str) -> str:
+        guesses = get_close_matches(name.casefold(), by_case, n=1)
+        return f"{quote(name)} (is it {quote(by_case[guesses[0]])}?)" if guesses else quote(name)
+
+    return join_truncated([*map(describe, wrong[:limit]), *wrong[limit:]], limit)
+
+
+def _group_by_case(names: Sequence[str]) -> dict[str, list[str]]:
     spellings = defaultdict(list)
     for name in names:
         spellings[name.casefold()].append(name)

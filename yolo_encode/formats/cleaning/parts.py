@@ -1,4 +1,4 @@
-"""`--part`: the images whose names hash into a range."""
+"""`--part` and `--group-by`: choosing the images whose names hash into a range."""
 
 import re
 from collections.abc import Sequence
@@ -29,14 +29,12 @@ def percent_of(file_name: str, label_file: str = "", group: str = "") -> float:
     return 100 * top_bits / 2**32
 
 
-def _group(label_file: str, file_name: str, options: ReadOptions) -> str:
+def _match_group(label_file: str, file_name: str, options: ReadOptions) -> str:
     """Return what --group-by matches in an image's path, or else in its label file's."""
-    if not options.group_by:
-        return ""
     # An XML's <filename> lacks the folders.
     paths = (label_file, file_name) if options.source_format == "voc" else (file_name, label_file)
     for path in paths:
-        match = re.search(options.group_by, normalize("NFC", path.replace("\\", "/")))
+        match = re.search(options.group_by or "", normalize("NFC", path.replace("\\", "/")))
         if match and (group := "/".join(filter(None, match.groups() or [match[0]]))):
             return group
     return ""
@@ -44,34 +42,35 @@ def _group(label_file: str, file_name: str, options: ReadOptions) -> str:
 
 def select_part(sources: Sequence[Parsed], options: ReadOptions) -> list[Parsed]:
     """Leave out the images of the other parts. Each source keeps all of its class names."""
-    paths = [x for s in sources for x in zip(s.label_files, s.file_names, strict=True)]
-    if options.group_by and paths and not any(_group(*pair, options) for pair in paths):
-        raise InputError(
-            f"--group-by {quote(options.group_by)} matches no image's path, "
-            f"such as {quote(paths[0][1] or paths[0][0], 200)}."
-        )
+    if options.group_by:
+        paths = [x for s in sources for x in zip(s.label_files, s.file_names, strict=True)]
+        if paths and not any(_match_group(*pair, options) for pair in paths):
+            raise InputError(
+                f"--group-by {quote(options.group_by)} matches no image's path, "
+                f"such as {quote(paths[0][1] or paths[0][0], 200)}."
+            )
     return [_select(source, options) for source in sources]
 
 
 def _select(source: Parsed, options: ReadOptions) -> Parsed:
     low, high = options.part or (0, 100)
 
-    def in_part(label_file: str, file_name: str = "") -> bool:
-        group = _group(label_file, file_name, options)
+    def in_part(label_file: str, file_name: str) -> bool:
+        group = _match_group(label_file, file_name, options) if options.group_by else ""
         return low <= percent_of(file_name, label_file, group) < high
 
     entries = zip(source.label_files, source.file_names, source.ids, strict=True)
     taken = [in_part(label_file, name or image_id) for label_file, name, image_id in entries]
-    # A finding goes with its image, where it has one.
-    is_taken = dict(zip([*source.file_names, *source.label_files], taken * 2, strict=True))
+    entry_of = {x[0] or x[1]: x for x in zip(source.label_files, source.file_names, strict=True)}
 
-    def inside(path: str) -> bool:
-        return is_taken[path] if path in is_taken else in_part(path)
+    def concerns_part(path: str) -> bool:
+        """Tell whether a finding is about the whole source, or about a file of this part."""
+        return not path or in_part(*entry_of.get(path, (path, "")))
 
     images = np.flatnonzero(taken).tolist()
     # The last entry is for boxes of no known image, which the first part accounts for.
     boxes = np.flatnonzero(np.array([*taken, low == 0])[source.image])
-    place = np.append(np.cumsum(taken, dtype=np.int64) - 1, -1)
+    new_index = np.append(np.cumsum(taken, dtype=np.int64) - 1, -1)
     written = source.written
     return replace(
         source,
@@ -81,12 +80,12 @@ def _select(source: Parsed, options: ReadOptions) -> Parsed:
         sizes=source.sizes[images],
         boxes_read=source.boxes_read - (len(source.image) - len(boxes)),
         numbers=source.numbers[boxes],
-        image=place[source.image[boxes]],
+        image=new_index[source.image[boxes]],
         name=source.name[boxes],
         kind=source.kind[boxes],
-        bad_files=[(file, cause) for file, cause in source.bad_files if not file or inside(file)],
-        bad_images={int(place[at]): cause for at, cause in source.bad_images.items() if taken[at]},
-        notes=[note for note in source.notes if not note[1] or inside(note[1])],
+        bad_files=[(file, cause) for file, cause in source.bad_files if concerns_part(file)],
+        bad_images={int(new_index[i]): x for i, x in source.bad_images.items() if taken[i]},
+        notes=[note for note in source.notes if concerns_part(note[1])],
         name_image=lambda image: source.name_image(images[image]),
         name_box=lambda box: source.name_box(int(boxes[box])),
         written=written and (lambda box: written(int(boxes[box]))),

@@ -1,16 +1,17 @@
-"""A large file whose parts can be read later, with proof that they have not changed."""
+"""Opening a COCO file: it is hashed in blocks, so that later reads can prove it unchanged."""
 
 import stat
 from pathlib import Path
 
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
+from yolo_encode.formats.files import suggest_command
 from yolo_encode.support import limits
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.parallel import in_threads
 
 _BLOCK = 1 << 18  # small enough to be hashed while it is still in the core's cache
-_STRETCH = 64 * _BLOCK
+_TASK_BYTES = 64 * _BLOCK
 
 
 class JsonFile:
@@ -23,34 +24,32 @@ class JsonFile:
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(f"{path}: there is no such file.") from None
         if stat.S_ISDIR(status.st_mode):
-            raise InputError(
-                f"{path} is a folder. Give the COCO JSON file itself, "
-                "or use `yolo-encode voc` for XML files, or `yolo-encode yolo` for text labels."
-            )
+            advice = suggest_command(["any.xml", "any.txt"], "coco")
+            raise InputError(f"{path} is a folder. Give the COCO JSON file itself.{advice}")
         if not stat.S_ISREG(status.st_mode):
             raise InputError(f"{path} is a pipe or a device. Save its JSON to a file first.")
         self.size = status.st_size
         limits.check_file_size(path, self.size, limits.JSON_BYTES)
-        stretches = in_threads(self._hash_stretch, range(0, self.size, _STRETCH))
-        self._blocks = [digest for stretch in stretches for digest in stretch]
+        tasks = in_threads(self._hash_blocks, range(0, self.size, _TASK_BYTES))
+        self._blocks = [digest for task in tasks for digest in task]
         self.digest = xxh3_128_hexdigest(b"".join(self._blocks))
 
-    def _hash_stretch(self, start: int) -> list[bytes]:
+    def _hash_blocks(self, start: int) -> list[bytes]:
         with self.path.open("rb") as file:
             file.seek(start)
-            starts = range(start, min(start + _STRETCH, self.size), _BLOCK)
-            return [xxh3_128_digest(file.read(min(_BLOCK, self.size - at))) for at in starts]
+            starts = range(start, min(start + _TASK_BYTES, self.size), _BLOCK)
+            return [xxh3_128_digest(file.read(min(_BLOCK, self.size - i))) for i in starts]
 
     def read(self, start: int, stop: int, before: bytes = b"", after: bytes = b"") -> bytearray:
-        """Bytes `start:stop` as they were hashed, between `before` and `after`."""
+        """Return the bytes `start:stop` as they were hashed, between `before` and `after`."""
         out, stop = bytearray(before), min(stop, self.size)
         with self.path.open("rb") as file:
             file.seek(first := start - start % _BLOCK)
-            for at in range(first, stop, _BLOCK):
-                block = file.read(min(_BLOCK, self.size - at))
-                if xxh3_128_digest(block) != self._blocks[at // _BLOCK]:
+            for offset in range(first, stop, _BLOCK):
+                block = file.read(min(_BLOCK, self.size - offset))
+                if xxh3_128_digest(block) != self._blocks[offset // _BLOCK]:
                     raise InputError(f"{self.path} changed while it was being read. Run again.")
-                out += memoryview(block)[max(start - at, 0) : stop - at]
+                out += memoryview(block)[max(start - offset, 0) : stop - offset]
         out += after
         return out
 

@@ -78,7 +78,7 @@ def parse_yolo(source: YoloSet, options: ReadOptions, progress: Progress) -> Par
         kind=np.zeros(len(table), np.uint8),
         names=list(names.values()),
         category_ids=list(names),
-        yolo_names=names,
+        yolo_names=tuple(names.items()),
         has_no_names=not source.names,
         bad_files=source.bad_files + bad_files,
         bad_images=bad_images,
