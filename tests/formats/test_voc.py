@@ -188,7 +188,8 @@ def test_a_missing_size_is_read_from_the_image(tmp_path, xml, file_name, image_p
     )
     write_image(tmp_path / "stale.jpg", (5, 5))
     write_image(tmp_path / image_path, (70, 90), orientation=6)
-    assert read_voc(tmp_path).sizes.tolist() == [[90, 70]]
+    pair_by = "name" if file_name == "stale.jpg" else None  # both names find an image
+    assert read_voc(tmp_path, pair_by=pair_by).sizes.tolist() == [[90, 70]]
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff"])
