@@ -22,7 +22,7 @@ _COCO_EPOCH = 118_287
 
 
 def ours(store: Path, batch_size: int, device: str) -> Iterator[yolo_encode.Batch]:
-    """One long epoch, as ultralytics' loader never stops between epochs either."""
+    """Yield one long epoch, as ultralytics' loader never stops between epochs either."""
     cache = yolo_encode.open(store)
     indices, augment = np.arange(_COCO_EPOCH) % len(cache), yolo_encode.Augment()
     yield from yolo_encode.Loader(
@@ -31,7 +31,7 @@ def ours(store: Path, batch_size: int, device: str) -> Iterator[yolo_encode.Batc
 
 
 def theirs(folder: Path, batch_size: int, device: str, in_memory: bool) -> Iterator[Any]:
-    """As its trainer sets it up. Its default augmentation is YOLOv5's."""
+    """Yield ultralytics' images as its trainer would. Its default augmentation is YOLOv5's."""
     from ultralytics.cfg import get_cfg
     from ultralytics.data.build import build_dataloader, build_yolo_dataset
 
@@ -45,7 +45,7 @@ def theirs(folder: Path, batch_size: int, device: str, in_memory: bool) -> Itera
 
 
 def trained_on(batches: Iterator[yolo_encode.Batch], device: str) -> Iterator[None]:
-    """Steps of ultralytics' YOLOv5n, with its own loss and mixed precision."""
+    """Train steps of ultralytics' YOLOv5n, with its own loss and mixed precision."""
     from ultralytics.cfg import get_cfg
     from ultralytics.nn.tasks import DetectionModel
 
@@ -65,7 +65,7 @@ def trained_on(batches: Iterator[yolo_encode.Batch], device: str) -> Iterator[No
         yield None
 
 
-def batch_seconds(batches: Iterator[Any], device: str, least: float) -> float:
+def batch_seconds(batches: Iterator[Any], device: str, min_seconds: float) -> float:
     def timed(seconds: float) -> float:
         started, taken = time.perf_counter(), 0
         # Workers finish their batches together, so the same number is taken from each.
@@ -77,8 +77,8 @@ def batch_seconds(batches: Iterator[Any], device: str, least: float) -> float:
         return (time.perf_counter() - started) / taken
 
     timed(0.01)  # starts it
-    timed(least / 4)  # takes what was made meanwhile
-    return timed(least)
+    timed(min_seconds / 4)  # takes what was made meanwhile
+    return timed(min_seconds)
 
 
 @click.command(help=__doc__)
@@ -87,11 +87,11 @@ def batch_seconds(batches: Iterator[Any], device: str, least: float) -> float:
 @click.argument("batch_size", type=int)
 @click.argument("device")
 @click.argument("seconds", type=float)
-@click.argument("most_cores", type=int)
+@click.argument("max_cores", type=int)
 def main(
-    kind: str, path: Path, batch_size: int, device: str, seconds: float, most_cores: int
+    kind: str, path: Path, batch_size: int, device: str, seconds: float, max_cores: int
 ) -> None:
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:most_cores])
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:max_cores])
     torch.set_num_threads(cores())
     batches: Iterator[Any]
     if kind in ("files", "ram"):

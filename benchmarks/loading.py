@@ -1,4 +1,4 @@
-"""The Loader beside ultralytics', at 640 px with YOLOv5's augmentation and on the same cores."""
+"""The Loader alone beside ultralytics', at 640 px with the same augmentation and cores."""
 
 import io
 import json
@@ -36,7 +36,7 @@ class Photos:
         rng = np.random.default_rng(0)
         boxes = self.images * self.boxes_an_image
         sizes, image, xywh, labels = data.scenes(rng, self.images, boxes, CLASSES)
-        shares = xywh / np.tile(sizes[image], 2)
+        fractions = xywh / np.tile(sizes[image], 2)
         if self.size:
             sizes[:] = self.size
         for part in ("images", "labels"):
@@ -46,10 +46,10 @@ class Photos:
         for number, (w, h) in enumerate(sizes.tolist()):
             (folder / f"images/{number}.jpg").write_bytes(jpegs[w, h])
             entries.append({"id": number, "file_name": f"{number}.jpg", "width": w, "height": h})
-            own, classes = shares[image == number], labels[image == number]
-            lines = np.column_stack([classes, own[:, :2] + own[:, 2:] / 2, own[:, 2:]])
+            xywhs, classes = fractions[image == number], labels[image == number]
+            lines = np.column_stack([classes, xywhs[:, :2] + xywhs[:, 2:] / 2, xywhs[:, 2:]])
             np.savetxt(folder / f"labels/{number}.txt", lines, "%g")
-            for box, label in zip((own * [w, h, w, h]).tolist(), classes.tolist(), strict=True):
+            for box, label in zip((xywhs * [w, h, w, h]).tolist(), classes.tolist(), strict=True):
                 objects.append({"image_id": number, "category_id": label, "bbox": box})
         names = [{"id": label, "name": str(label)} for label in range(CLASSES)]
         content = {"images": entries, "annotations": objects, "categories": names}
@@ -57,7 +57,7 @@ class Photos:
 
 
 def _jpeg(rng: np.random.Generator, size: tuple[int, int]) -> bytes:
-    """Smoothed noise of about as many bytes as a photo: 160 KB at COCO's size, 4 MB at 12 MP."""
+    """Encode smoothed noise of a photo's bytes: 160 KB at COCO's size, 4 MB at 12 MP."""
     grain, file = (3 if max(size) <= SIZE else 6), io.BytesIO()
     noise = rng.integers(256, size=(size[1] // grain, size[0] // grain, 3), dtype=np.uint8)
     Image.fromarray(noise).resize(size).save(file, "JPEG", quality=90)
@@ -75,7 +75,7 @@ LARGE = Photos("photos-large", 256, size=(4000, 3000))
 class Race:
     space: Workspace
     device: str = "cpu"
-    most_cores: int = cores()
+    max_cores: int = cores()
     seconds: float = 3
 
     def compare(
@@ -95,7 +95,7 @@ class Race:
         return store
 
     def image_seconds(self, kind: str, path: Path, batch_size: int) -> float:
-        arguments = kind, path, batch_size, self.device, self.seconds, self.most_cores
+        arguments = kind, path, batch_size, self.device, self.seconds, self.max_cores
         command = [sys.executable, "-m", "benchmarks.feeding", *map(str, arguments)]
         output = subprocess.check_output(command, env=peer.environment(self.space.folder))
         return float(output.split()[-1])
@@ -103,14 +103,12 @@ class Race:
 
 def loading(space: Workspace) -> None:
     race = Race(space)
-    race.compare("Loader on the CPU", MANY, BATCH, stored=False, target=2)
+    race.compare("Loader on the CPU", MANY, BATCH, stored=False, target=3)
     race.compare("Loader on the CPU", FEW, BATCH, stored=True, target=4)
 
 
 def loading_shapes(space: Workspace) -> None:
-    race = Race(space, seconds=2)
-    race.compare("Loader, 12-megapixel photos in batches of 4", LARGE, 4, stored=False)
-    race.compare("Loader, 700 boxes an image", CROWDED, BATCH, stored=True)
+    Race(space, seconds=2).compare("Loader, 700 boxes an image", CROWDED, BATCH, stored=True)
 
 
 def loading_batches(space: Workspace) -> None:

@@ -15,7 +15,7 @@ import yolo_encode
 from benchmarks import baselines, data
 from benchmarks.measuring import call_seconds, faster, python, within
 from benchmarks.workspace import BATCH, Workspace
-from yolo_encode.images.decoding import upright_pixels
+from yolo_encode.images.decoding import decode
 from yolo_encode.images.resizing import placed
 
 LOOP = "per-box loop and `torch.stack`"
@@ -37,7 +37,9 @@ def dense(space: Workspace) -> None:
     cache = space.cache
     # Our zeros are pages that the system only provides when they are read, so both sides read.
     ours = call_seconds(lambda batch: _read(cache.dense(batch).values()), space.batches(60))
-    loop = call_seconds(lambda own: _read(baselines.loop_and_stack(cache, own)), space.scenes(30))
+    loop = call_seconds(
+        lambda scenes: _read(baselines.loop_and_stack(cache, scenes)), space.scenes(30)
+    )
     faster("`cache.dense`, batch of 32, and one read of all of it", ours, f"{LOOP}, read too", loop)
 
 
@@ -51,8 +53,8 @@ def reading(space: Workspace) -> None:
         500,
     )
     ragged = [
-        [[torch.from_numpy(x) for x in part] for part in zip(*own, strict=True)]
-        for own in space.scenes(500)
+        [[torch.from_numpy(x) for x in part] for part in zip(*scenes, strict=True)]
+        for scenes in space.scenes(500)
     ]
     seconds = call_seconds(lambda batch: cache.encoder(*batch), ragged)
     faster("Encoding on the fly, batch of 32", seconds, LOOP, space.loop, 250)
@@ -62,7 +64,7 @@ def reading(space: Workspace) -> None:
 
 
 class _Uncached(Dataset[Any]):
-    """The same pictures, with targets made by the loop in the workers, or with none."""
+    """The same images, with targets made by the loop in the workers, or with none."""
 
     def __init__(self, cache: yolo_encode.Cache, folder: Path, targets: bool) -> None:
         self.cache, self.folder, self.targets = cache, folder, targets
@@ -73,11 +75,11 @@ class _Uncached(Dataset[Any]):
     def __getitem__(self, index: int) -> Any:
         cache = self.cache
         path, size = self.folder / cache.file_names[index], tuple(cache.boxes.sizes[index].tolist())
-        picture = placed(upright_pixels(str(path)), size, cache.view(), "stretch")
+        image = placed(decode(str(path)).pixels, size, cache.view(), "stretch")
         targets = (
             baselines.per_box_loop(cache, baselines.scene(cache, index)) if self.targets else []
         )
-        return torch.from_numpy(picture).permute(2, 0, 1), targets
+        return torch.from_numpy(image).permute(2, 0, 1), targets
 
 
 def loader(space: Workspace) -> None:

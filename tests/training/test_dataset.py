@@ -4,6 +4,7 @@ import gc
 import multiprocessing
 import pickle
 import tracemalloc
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -21,11 +22,11 @@ from tests.helpers import annotation, build, coco_file, image, write_image
     ("suffix", "scale", "orientation"), [("png", 1, 1), ("jpg", 1, 6), ("jpg", 9, 8)]
 )
 def test_pixels_and_targets_line_up(tmp_path, out, resize, view, suffix, scale, orientation):
-    picture = Image.new("RGB", (100 * scale, 81 * scale))
-    picture.paste("white", [side * scale for side in (10, 20, 50, 60)])
+    photo = Image.new("RGB", (100 * scale, 81 * scale))
+    photo.paste("white", [side * scale for side in (10, 20, 50, 60)])
     exif = Image.Exif()
     exif[0x0112] = orientation
-    stored = picture.rotate({1: 0, 6: 90, 8: -90}[orientation], expand=True)
+    stored = photo.rotate({1: 0, 6: 90, 8: -90}[orientation], expand=True)
     stored.save(tmp_path / f"a.{suffix}", exif=exif, quality=95)
     source = coco_file(tmp_path / "a.json", images=[image(file_name=f"a.{suffix}", height=81)])
     build(source, out, size="160x96", flip=True, resize=resize, encoder="v1")
@@ -41,9 +42,9 @@ def test_pixels_and_targets_line_up(tmp_path, out, resize, view, suffix, scale, 
 
 @pytest.mark.parametrize(("mode", "white"), [("L", 255), ("I;16", 65535), ("LA", (255, 255))])
 def test_grey_images(tmp_path, out, mode, white):
-    picture = Image.new(mode, (100, 80), white)
-    picture.paste(Image.new(mode, (50, 80), (51, 255) if mode == "LA" else white // 5))
-    picture.save(tmp_path / "a.png")
+    photo = Image.new(mode, (100, 80), white)
+    photo.paste(Image.new(mode, (50, 80), (51, 255) if mode == "LA" else white // 5))
+    photo.save(tmp_path / "a.png")
     build(coco_file(tmp_path / "a.json", images=[image(file_name="a.png")]), out, size=32)
     assert ye.Dataset(out)[0].image[:, 5, [2, 30]].tolist() == [[51, 255]] * 3
 
@@ -55,7 +56,7 @@ def test_wrong_or_missing_images_are_errors(tmp_path, out):
     write_image(tmp_path / "other/a.jpg", (100, 80), orientation=6)
     with pytest.raises(ye.InputError, match=r"is 80x100, but its annotation says 100x80.*EXIF"):
         ye.Dataset(out, images=tmp_path / "other")[0]
-    (tmp_path / "a.jpg").write_text("no picture")
+    (tmp_path / "a.jpg").write_text("no image")
     with pytest.raises(ye.InputError, match="cannot be read"):
         ye.Dataset(out)[0]
 
@@ -139,6 +140,51 @@ def test_the_sampler_is_seeded_and_changes_with_the_epoch(views_store):
         ye.BatchSampler(cache, 4, world_size=2)
 
 
+def indices_of(batches):
+    return [index for batch in batches for index, _ in batch]
+
+
+def test_ranks_that_always_stop_early_still_get_new_batches(views_store):
+    sampler = ye.BatchSampler(ye.open(views_store), 4, rank=0, world_size=2)
+    passes = [tuple(indices_of(islice(sampler, 2))) for _ in range(30)]
+    assert len(set(passes)) == 30
+    assert len(set().union(*passes)) > 40  # more than the rank's first shard
+
+
+def test_weights_draw_each_epoch_anew_and_the_same_on_all_ranks(views_store):
+    cache, weights = ye.open(views_store), np.array([0, 0.5, 1, 2.5] * 12)
+    whole, *ranks = (
+        ye.BatchSampler(cache, 4, weights=torch.tensor(7 * weights), rank=rank, world_size=world)
+        for rank, world in [(0, 1), (0, 2), (1, 2)]
+    )
+    counts = []
+    for _ in range(100):
+        drawn = indices_of(whole)
+        assert sorted(drawn) == sorted(indices_of(ranks[0]) + indices_of(ranks[1]))
+        counts.append(np.bincount(drawn, minlength=48))
+    assert (np.abs(counts - weights) < 1).all()
+    assert np.mean(counts, axis=0) == pytest.approx(weights, abs=0.2)
+    subset = ye.Loader(cache, weights=weights, indices=[4, 3])
+    assert [batch.indices for batch in subset] == [[3, 3]]
+
+
+def test_balanced_weights_are_lvis_repeat_factors(tmp_path, out):
+    labels = [[1, 2, 2, 3], [1, 2], *[[1]] * 97, []]
+    objects = [
+        annotation(id=10 * i + j, image_id=i, category_id=label, bbox=[j, j, 20, 20])
+        for i, classes in enumerate(labels)
+        for j, label in enumerate(classes)
+    ]
+    objects.append(annotation(id=9999, image_id=99, category_id=3, iscrowd=1))
+    names = {1: "a", 2: "b", 3: "c", 4: "absent"}
+    build(coco_file(tmp_path / "a.json", objects, [image(id=i) for i in range(100)], names), out)
+    cache = ye.open(out)
+    assert cache.balanced_weights() == pytest.approx([10**0.5, 5**0.5] + [1] * 98)
+    assert cache.balanced_weights(0.02) == pytest.approx([2**0.5] + [1] * 99)
+    with pytest.raises(ye.UsageError, match="threshold"):
+        cache.balanced_weights(0)
+
+
 def test_the_sampler_works_on_a_subset(views_store):
     dataset = ye.Dataset(views_store)
     part = random_split(Subset(dataset, torch.arange(8, 48, 2)), [9, 11])[0]
@@ -177,9 +223,15 @@ def test_input_boxes_are_the_kept_boxes_in_input_pixels(tmp_path, out):
         assert [x.dtype for x in boxes] == [torch.int64, torch.int64, torch.float32]
 
     image, _, number, view = dataset[0]
-    rows = cache.encoder([torch.tensor([[4.0, 8, 36, 40]])], [torch.tensor([1])])
-    own = ye.collate([ye.Sample(image, rows, number, view)]).boxes
-    assert (own.label.tolist(), own.xyxy.round().tolist()) == ([1], [[4, 8, 36, 40]])
+    xyxy = [[4.0, 8, 36, 40], [10, 14, 30, 34]]  # in one cell
+    rows = cache.encoder([torch.tensor([*xyxy, [0, 0, 0, 0]])], [torch.tensor([1, 0, 0])])
+    batch = ye.collate([pickle.loads(pickle.dumps(ye.Sample(image, rows, number, view)))])
+    assert (len(rows.table), batch.boxes.label.tolist()) == (1, [1, 0])
+    assert batch.boxes.xyxy.tolist() == xyxy
+    with pytest.raises(ye.UsageError, match="rows were replaced"):
+        batch.to_source(batch.targets())
+    bare = ye.Sample(image, ye.Rows(rows.grid, rows.table, rows.offsets), number, view)
+    assert bare.boxes.xyxy.round().tolist() in ([xyxy[0]], [xyxy[1]])
 
 
 def test_empty_batches(views_store):

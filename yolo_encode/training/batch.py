@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 from PIL import Image, ImageDraw
 from torch import Tensor
 
@@ -15,7 +14,6 @@ from yolo_encode.core.views import View
 from yolo_encode.encoders.layouts import Layout
 from yolo_encode.encoders.postprocess import BatchDetections, Detections
 from yolo_encode.encoders.rows import Rows
-from yolo_encode.store.cache import Cache
 from yolo_encode.support.arrays import Array
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.text import count, printable
@@ -30,15 +28,6 @@ class Origin(NamedTuple):
     views: list[View]
     resize: str
     classes: list[str]
-
-    @classmethod
-    def of(cls, cache: Cache, indices: list[int], views: list[View]) -> Origin:
-        return cls(cache.read_boxes(indices).sizes, views, cache.settings.resize, cache.classes)
-
-    @staticmethod
-    def concat(parts: Sequence[Origin]) -> Origin:
-        sizes = np.concatenate([part.sizes for part in parts])
-        return parts[0]._replace(sizes=sizes, views=[v for part in parts for v in part.views])
 
 
 class Batch:

@@ -49,10 +49,11 @@ class Source:
 
 
 class Job(NamedTuple):
-    """A step, and the calls that wait for its pool of images, starting with its own."""
+    """A step, and the calls that wait for what is being loaded for it."""
 
     step: Step
-    loads: list[Callable[[], list[Source]]]
+    boxes: Callable[[], BoxColumns]  # of its images
+    pool: list[Callable[[], list[Source]]]  # for augmentation: its images, then earlier steps'
 
 
 @dataclass
@@ -74,19 +75,22 @@ class BatchBuilder:
         recent = deque(maxlen=max(POOL_SIZE // batch_size, 1) if mixes else 1)
         for step in steps:
             size = self.cache.view(step.keys[0].view).size
+            indices = [key.number for key in step.keys]
+            boxes = self.prefetcher.submit(partial(self.cache.read_boxes, indices))
             if self.augment or self.transform:
-                load = partial(self._load_source, step.keys)
-                recent.appendleft((size, self.prefetcher.start(load, len(step.keys))))
+                load = partial(self._load_source, step.keys, boxes)
+                recent.appendleft((size, self.prefetcher.map(load, len(indices))))
             # Images that were loaded for another size could be too coarse for this one.
-            yield Job(step, [wait for loaded_size, wait in recent if loaded_size == size])
+            yield Job(step, boxes, [wait for loaded_size, wait in recent if loaded_size == size])
 
     def build(self, job: Job) -> Callable[[], Batch]:
         """Do the host's work for a batch. The thread that takes it calls the result."""
         cache, transfer, keys = self.cache, self.transfer, job.step.keys
         indices, names = [key.number for key in keys], [key.view for key in keys]
         views = [cache.view(name) for name in names]
-        grid, origin = cache.encoder.grid(views[0].size), Origin.of(cache, indices, views)
-        images, moved = self._augment(job, views[0]) if job.loads else self._place(indices, views)
+        origin = Origin(job.boxes().sizes, views, cache.settings.resize, cache.classes)
+        grid = cache.encoder.grid(views[0].size)
+        images, moved = self._augment(job, views[0]) if job.pool else self._place(indices, views)
         boxes = cache.input_boxes(indices, names) if moved is None else moved
 
         def encode_rows() -> Rows:
@@ -125,10 +129,10 @@ class BatchBuilder:
 
         return self._render_on_host(render, len(indices), views[0].size), None
 
-    def _load_source(self, keys: list[Key], i: int) -> Source:
+    def _load_source(self, keys: list[Key], step_boxes: Callable[[], BoxColumns], i: int) -> Source:
         cache, index, view = self.cache, keys[i].number, self.cache.view(keys[i].view)
         image: Array
-        boxes = cache.read_boxes([index])
+        boxes = step_boxes().of_images(np.array([i]))
         if self.transform is None:
             image = self.reader.unplaced(index, view)
         else:
@@ -145,7 +149,7 @@ class BatchBuilder:
     def _augment(self, job: Job, view: View) -> tuple[ImageWork, InputBoxes | None]:
         """Draw the changes and apply them. The boxes are None if they stay the store's."""
         augment, settings = self.augment or NO_CHANGE, self.cache.settings
-        pool = [source for wait in job.loads for source in wait()]
+        pool = [source for wait in job.pool for source in wait()]
         boxes = [source.boxes for source in pool]
         windows = window(np.concatenate([part.sizes for part in boxes]), view, settings.resize)
         mirrored = np.array([source.mirrored for source in pool])
@@ -167,7 +171,7 @@ class BatchBuilder:
         """Have `render(i, out)` write each image's `[3, H, W]`."""
         images = self.transfer.empty(batch_size, 3, size[1], size[0])
         planes = images.numpy()
-        self.prefetcher.start(lambda i: render(i, planes[i]), batch_size)()
+        self.prefetcher.map(lambda i: render(i, planes[i]), batch_size)()
         return lambda: self.transfer.upload(images)
 
     def _render_on_device(self, params: AugmentParams, pool: list[Source]) -> Tensor:

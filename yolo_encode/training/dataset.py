@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,7 +76,8 @@ def collate(samples: Sequence[Sample]) -> Batch:
     boxes = InputBoxes(image, np.concatenate(labels), np.concatenate(xyxy)).to("cpu")
     origin = None
     if all(isinstance(part, _StoredRows) for part in rows):
-        origin = Origin.concat([part.origin for part in rows])
+        sizes, shown, *_ = zip(*(part.origin for part in rows), strict=True)
+        origin = rows[0].origin._replace(sizes=np.concatenate(sizes), views=[*chain(*shown)])
     # In a worker, torch's collate stacks straight into shared memory.
     return Batch(data.default_collate(images), joined, indices, views, boxes, origin)
 
@@ -124,5 +126,6 @@ class Dataset(data.Dataset[Sample]):
         index, name = key if isinstance(key, tuple) else (key, self.view)
         cache, index, view = self.cache, range(len(self))[index], self.cache.view(name)
         image = torch.from_numpy(self._reader.load(index, view)).permute(2, 0, 1)
-        boxes, origin = cache.input_boxes([index], name).numpy(), Origin.of(cache, [index], [view])
+        boxes, sizes = cache.input_boxes([index], name).numpy(), cache.read_boxes([index]).sizes
+        origin = Origin(sizes, [view], cache.settings.resize, cache.classes)
         return Sample(image, _stored_rows(cache.rows([index], name), boxes, origin), index, name)

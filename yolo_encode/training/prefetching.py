@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 from yolo_encode.support.parallel import ordered_map
@@ -24,12 +25,16 @@ class Prefetcher:
         self._batch_pool = ThreadPoolExecutor(self._batches_ahead, THREAD_NAME)
         self._image_pool = ThreadPoolExecutor(threads, THREAD_NAME)
 
-    def start(self, work: Callable[[int], Result], count: int) -> Callable[[], list[Result]]:
+    def submit(self, work: Callable[[], Result]) -> Callable[[], Result]:
+        """Start `work`, after all that was started earlier. Call the result to wait for it."""
+        return self._image_pool.submit(work).result
+
+    def map(self, work: Callable[[int], Result], count: int) -> Callable[[], list[Result]]:
         """Start `work` on each index below `count`. Call the result to wait for all, in order."""
         step = min(max(count // self._threads, 1), _MAX_TASK_IMAGES)
         tasks = (map(work, range(count)[i : i + step]) for i in range(0, count, step))
-        futures = [self._image_pool.submit(list, task) for task in tasks]
-        return lambda: [result for future in futures for result in future.result()]
+        parts = [self.submit(partial(list, task)) for task in tasks]
+        return lambda: [result for wait in parts for result in wait()]
 
     def prefetch(self, build: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result]:
         """Yield what `build` makes of each item, in order. However this ends, so do the threads."""

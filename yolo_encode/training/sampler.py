@@ -131,7 +131,7 @@ class BatchSampler(Sampler[list[Key]]):
         the batches of all ranks in turn, and only the calling frame shows that it is there.
         """
         caller = sys._getframe(2).f_locals.get("self")
-        is_wrapper = getattr(caller, "batch_sampler", None) is self
+        is_wrapper = type(caller).__module__.startswith("accelerate.")
         return getattr(caller, "num_processes", 0) if is_wrapper else 0
 
     def count_pass(self, batches: Iterable[Item]) -> Iterator[Item]:

@@ -60,7 +60,7 @@ def augment_boxes(
     xyxy = xyxy.astype(np.float32)
     sides = xyxy[2:] - xyxy[:2]
     short, long = sides.min(axis=0), sides.max(axis=0)
-    kept = np.where(is_cut | (augment.scale > 0), short > _SLIVER_SIDE, short >= 1)
+    kept = np.where(is_cut | (augment.zoom[0] < 1), short > _SLIVER_SIDE, short >= 1)
     kept[cut] &= visible >= augment.min_visible - _EPSILON
     kept[cut] &= long[cut] < _SLIVER_ASPECT * short[cut]
     kept &= np.take(kept_kinds, kinds[shown])

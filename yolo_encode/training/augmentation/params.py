@@ -43,7 +43,7 @@ class Augment:
 
     Args:
         mosaic: The probability that an image is joined with three others.
-        scale: The zoom is from `1 - scale` to `1 + scale`. Below 1.
+        scale: Below 1, for a zoom from `1 - scale` to `1 + scale`. Or the zoom's `(min, max)`.
         shift: The greatest translation each way, as a fraction of the input's side.
         rotate: The greatest rotation each way, in degrees, up to 180.
         shear: The greatest shear each way along each axis, in degrees, up to 45.
@@ -57,7 +57,7 @@ class Augment:
     """
 
     mosaic: float = 1.0
-    scale: float = 0.5
+    scale: float | tuple[float, float] = 0.5
     shift: float = 0.1
     rotate: float = 0.0
     shear: float = 0.0
@@ -72,10 +72,19 @@ class Augment:
     def __post_init__(self) -> None:
         for field in fields(self):
             given, limit = getattr(self, field.name), _MAX_DEGREES.get(field.name, 1)
-            if not isinstance(given, Real) or not 0 <= float(given) <= limit:
+            if field.name == "scale" and isinstance(given, tuple | list):
+                object.__setattr__(self, "scale", tuple(given))
+            elif not isinstance(given, Real) or not 0 <= float(given) <= limit:
                 raise UsageError(f"{field.name} is a number from 0 to {limit}, not {quote(given)}.")
-        if self.scale == 1:
-            raise UsageError("scale is below 1, as the zoom goes down to 1 - scale.")
+        is_pair = [isinstance(factor, Real) for factor in self.zoom] == [True, True]
+        if not is_pair or not 0 < self.zoom[0] <= self.zoom[1] < np.inf:
+            wanted = "a number below 1, or the zoom's (min, max) above 0"
+            raise UsageError(f"scale is {wanted}, not {quote(self.scale)}.")
+
+    @property
+    def zoom(self) -> tuple[float, float]:
+        """Return the lowest and highest zoom."""
+        return self.scale if isinstance(self.scale, tuple) else (1 - self.scale, 1 + self.scale)
 
     @property
     def moves_boxes(self) -> bool:
@@ -182,7 +191,7 @@ def _place_tiles(
 
 def _draw_maps(augment: Augment, rng: Generator, size: Size, centre: Floats) -> Floats:
     layers = len(centre)
-    zoom = 1 + rng.uniform(-augment.scale, augment.scale, (layers, 1))
+    zoom = rng.uniform(*augment.zoom, (layers, 1))
     signs = np.where(rng.random((layers, 2)) < [augment.flip, augment.vflip], -1, 1)
     target = (0.5 + rng.uniform(-augment.shift, augment.shift, (layers, 2))) * size
     angle = np.radians(rng.uniform(-augment.rotate, augment.rotate, layers))

@@ -14,15 +14,14 @@ from yolo_encode.training.augmentation.params import NO_TILE, AugmentParams, Flo
 _HALF = np.full(2, 0.5)
 _LINEAR = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 _NEAREST = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
-_FLIP_CODES = {(True, False): 1, (False, True): 0, (True, True): -1}  # for x and y
 _buffers = threading.local()
 
 
 class OpenCVRenderer:
     """Warps the crop that shows of each tile straight into its region of the output image.
 
-    The crop is first copied, and mirrored where needed. That halves the time, as the warp is slow
-    on pixels that are not in the CPU's cache, and when it reads backwards.
+    The crop is first copied into four channels. The warp takes a third as long on pixels that are
+    in the CPU's cache, and two thirds of that when each is one 32-bit word.
     """
 
     def __init__(self, params: AugmentParams, pool: Sequence[Pixels]) -> None:
@@ -39,26 +38,25 @@ class OpenCVRenderer:
         low = (np.floor(shown[..., :2]) - 1).clip(0, sizes).astype(int)
         high = (np.ceil(shown[..., 2:]) + 1).clip(0, sizes).astype(int)
         self._shows = (params.source != NO_TILE) & ((end > start) & (high > low)).all(axis=-1)
-        mirrored = to_source[..., [0, 1], [0, 1]] < 0
 
         # OpenCV counts from the centre of the first pixel, on both sides.
         from_region = affine(np.ones_like(start), start + 0.5)
-        to_crop = affine(np.where(mirrored, -1, 1), np.where(mirrored, high, -low) - 0.5)
+        to_crop = affine(np.ones_like(low), -low - 0.5)
         self._maps = (to_crop @ to_source @ from_region)[..., :2, :]
-        self._regions, self._mirrored = regions.tolist(), mirrored.tolist()
+        self._regions = regions.tolist()
         self._crops = np.concatenate([low, high], axis=-1).tolist()
 
     def render(self, index: int, out: Pixels) -> None:
         """Write one image of the batch into the `[3, H, W]` planes `out`."""
-        params = self._params
-        image, spare = (_buffer(name, *out.shape[1:], 3) for name in ("image", "spare"))
-        self._draw_layer(index, image)
+        params, shape = self._params, out.shape[1:]
+        self._draw_layer(index, canvas := _buffer("canvas", *shape, 4))
         for layer in np.flatnonzero(params.image == index)[1:]:
-            self._draw_layer(layer, spare)
+            self._draw_layer(layer, mixed := _buffer("mixed", *shape, 4))
             weight = params.weight[layer]
-            cv2.addWeighted(image, 1 - weight, spare, weight, 0, dst=image)
-        cv2.transform(image, params.colour[index], dst=spare)
-        cv2.split(spare, [*out])
+            cv2.addWeighted(canvas, 1 - weight, mixed, weight, 0, dst=canvas)
+        # `transform` is quick only from three channels to three. It reuses memory that is cached.
+        rgb = cv2.cvtColor(canvas, cv2.COLOR_RGBA2RGB, _buffer("crop", *shape, 3))
+        cv2.split(cv2.transform(rgb, params.colour[index], _buffer("canvas", *shape, 3)), [*out])
         if params.white[index] < 255:
             _brighten(out, int(params.white[index]))
 
@@ -72,12 +70,8 @@ class OpenCVRenderer:
     def _crop(self, layer: int, quadrant: int) -> Pixels:
         x1, y1, x2, y2 = self._crops[layer][quadrant]
         pixels = self._pool[self._params.source[layer, quadrant]][y1:y2, x1:x2]
-        crop = _buffer("crop", *pixels.shape)
-        code = _FLIP_CODES.get(tuple(self._mirrored[layer][quadrant]))
-        if code is None:
-            np.copyto(crop, pixels)
-        else:
-            cv2.flip(pixels, code, dst=crop)
+        crop = _buffer("crop", y2 - y1, x2 - x1, 4)
+        cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA, crop)
         return crop
 
 
