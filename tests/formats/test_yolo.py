@@ -182,7 +182,7 @@ def test_background_and_bad_entries(tmp_path, out):
     assert "kept as background (2)" in run("yolo", source, "-o", out).output
 
     write(source.parent / "labels/deep/orphan.txt", LINE)
-    write(source.parent / "images/broken.jpg", "no picture")
+    write(source.parent / "images/broken.jpg", "no image")
     write_image(source.parent / "images/a.jpg", (9, 9))
     message = refusal("yolo", source, "-o", out)
     assert "labels/deep/orphan.txt: it has no image" in message
