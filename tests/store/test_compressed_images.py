@@ -14,6 +14,7 @@ from xxhash import xxh3_128_digest
 
 import yolo_encode as ye
 from tests.helpers import (
+    DATA,
     SAMPLE,
     annotation,
     coco_file,
@@ -198,3 +199,17 @@ def test_every_format_trains_and_is_inspected_without_its_files(source, tmp_path
     assert "jpeg" in run("info", STORE).stdout
     assert run("show", STORE, "-o", "a.png", "--count", 2).exit_code == 0
     assert next(iter(ye.Loader(STORE, 12, augment=ye.Augment()))).images.shape == (12, 3, 64, 64)
+
+
+def test_a_store_of_format_3_opens_whole():
+    """It has two compressed tiles of a photo of 56x24, red on the left and blue on the right."""
+    cache = ye.open(shutil.copytree(DATA / "format3.zarr", STORE))
+    assert (cache.classes, list(cache.ids)) == (["cat"], ["1_x0_y0", "1_x24_y0"])
+    assert cache.tiles.tolist() == [[0, 0, 56, 24], [24, 0, 56, 24]]
+    assert cache.boxes.xyxy.tolist() == [[16, 4, 32, 20], [0, 4, 16, 20]]
+    assert (cache.summary.tiles.cut, cache.recipe.tile) == (1, 32)
+    assert cache.rows([1]).values.tolist() == [[1, 0.25, 0.375, 0.5, 0.5]]
+    colours = [sample.image[:, y, 16] for sample in ye.Dataset(cache) for y in (8, 30)]
+    expected = [(255, 0, 0), (114, 114, 114), (0, 0, 255), (114, 114, 114)]
+    np.testing.assert_allclose(colours, expected, atol=12)
+    assert run_json("verify", STORE)["ok"]

@@ -2,9 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
-from io import BytesIO
 from itertools import groupby
 from typing import NamedTuple
 
@@ -20,7 +19,6 @@ from yolo_encode.images.headers import (
     JPEG_START,
     NotAnImage,
     contradiction,
-    header_of,
     open_image,
     read_headers,
     unreadable,
@@ -28,7 +26,7 @@ from yolo_encode.images.headers import (
 )
 from yolo_encode.pipeline.entries import CleanEntries
 from yolo_encode.pipeline.request import Request
-from yolo_encode.pipeline.tiles import count_tiles, cut_tiles
+from yolo_encode.pipeline.tiles import count_stored_tiles, cut_tiles
 from yolo_encode.store.image_shards import Chunk, OldImages, write_image_shards
 from yolo_encode.store.manifest import ENCODER_VERSION, digest
 from yolo_encode.store.options import Settings
@@ -50,24 +48,25 @@ class _Image(NamedTuple):
 
     number: int  # among the annotations' images
     path: str
-    digest: str  # of the file
+    digest: str | None  # of the file
     size: Size  # as annotated
+    file_size: Size
     keys: list[bytes]  # one for the image, or one for each tile
-    corners: NDArray[np.int64] | None  # [T, 2]: each tile's left and top
+    windows: NDArray[np.int64]  # [T, 4]: its tiles, if any
 
 
 def write_pixels(writer: Writer, clean: CleanEntries, request: Request) -> list[Lookup]:
     """Store the images, leave the bad ones out of `clean`, and return what each file was."""
-    settings, old = request.settings, _open_old_images(request)
-    count: float = len(clean.data)
-    if settings.tile:
-        count = count_tiles(clean.data, settings) * (settings.empty_tiles or 0)
+    settings, old = request.settings, OldImages(None)
+    with suppress(NoStore, Damaged):
+        old = old if request.run.force else OldImages(open_store(request.output, views=[]).pixels)
+    count = count_stored_tiles(clean.data, settings) if settings.tile else len(clean.data)
     if not settings.skip_bad:  # all will be stored, so this much is known before any is read
-        _check_room(writer, request, _estimate_bytes(count, settings) - old.size)
-    lookups, images, bad = _examine(clean, request)
+        _check_room(writer, request, count, old.size)
+    lookups = clean.hash_files()
+    images, bad = _examine(clean, lookups, settings)
     keys = [key for image in images for key in image.keys]
-    needed = _estimate_bytes(len(keys) - old.count_linkable(keys), settings)
-    _check_room(writer, request, needed)
+    needed = _check_room(writer, request, len(keys) - old.count_linkable(keys))
 
     label = "Storing images" if settings.compress_images else f"Storing images, {in_bytes(needed)}"
     with closing(_make_chunks(images, settings, old, bad)) as results:
@@ -80,22 +79,13 @@ def write_pixels(writer: Writer, clean: CleanEntries, request: Request) -> list[
     return lookups
 
 
-def _open_old_images(request: Request) -> OldImages:
-    if not request.run.force:
-        with suppress(NoStore, Damaged):
-            return OldImages(open_store(request.output, views=[]).pixels)
-    return OldImages(None)
-
-
-def _estimate_bytes(count: float, settings: Settings) -> int:
-    return int(count * settings.image_bytes / (_JPEG_RATIO if settings.compress_images else 1))
-
-
-def _check_room(writer: Writer, request: Request, needed: int) -> None:
+def _check_room(writer: Writer, request: Request, count: int, linked_bytes: int = 0) -> int:
+    """Return the least disk that `count` images need, or refuse them if it is not free."""
     settings = request.settings
-    if settings.compress_images and not settings.tile:
-        return  # small files are copied, so there is no least size
-    if needed > (free := shutil.disk_usage(writer.folder).free):
+    needed = count * settings.image_bytes
+    if settings.compress_images:  # a whole image may be a file of any size, which is copied
+        needed = needed // _JPEG_RATIO if settings.tile else 0
+    if (needed := needed - linked_bytes) > (free := shutil.disk_usage(writer.folder).free):
         remedies = ["choose a smaller --size"]
         remedies += ["add --compress-images"] * (not settings.compress_images)
         remedies += ["use a smaller --tile-overlap or --empty-tiles"] * bool(settings.tile)
@@ -103,37 +93,37 @@ def _check_room(writer: Writer, request: Request, needed: int) -> None:
             f"{request.output} needs {in_bytes(needed)} of disk for its images, and only "
             f"{in_bytes(free)} is free. Make room, or {', or '.join(remedies)}."
         )
+    return needed
 
 
 def _examine(
-    clean: CleanEntries, request: Request
-) -> tuple[list[Lookup], list[_Image], dict[int, str]]:
-    """Return each file's digest, the images to store, and why each of the others cannot be."""
-    settings, lookups, paths = request.settings, clean.hash_files(), clean.paths()
-    recipe = [ENCODER_VERSION, settings.pixel_view, settings.resize, settings.exif]
+    clean: CleanEntries, lookups: list[Lookup], settings: Settings
+) -> tuple[list[_Image], dict[int, str]]:
+    """Read the headers, and return the images to store and why each of the others cannot be."""
+    paths, exif, images, bad = clean.paths(), settings.exif, [], {}
+    recipe = [ENCODER_VERSION, settings.pixel_view, settings.resize, exif]
     recipe_digest = digest(recipe + [JPEG_QUALITY] * settings.compress_images)
-    corners: Sequence[NDArray[np.int64] | None] = [None] * len(paths)
+    windows = [np.empty((0, 4), np.int64)] * len(paths)
     if settings.tile:
         tiles = cut_tiles(clean.data, settings)
-        corners = np.split(tiles.origins[:, :2], tiles.image.searchsorted(range(1, len(paths))))
-
-    images, bad = [], {}
+        windows = np.split(tiles.windows, tiles.image.searchsorted(range(1, len(paths))))
     facts = zip(paths, lookups, read_headers(paths), clean.data.sizes.tolist(), strict=True)
-    for number, (path, lookup, header, (width, height)) in enumerate(facts):
+    for i, (path, lookup, header, (width, height)) in enumerate(facts):
+        size = width, height
         if path is None or (header is None and not os.path.exists(path)):
-            bad[number] = "its image was not found (--images gives the images' folder)"
+            bad[i] = "its image was not found (--images gives the images' folder)"
         elif header is None:
-            bad[number] = f"{_describe(path)} cannot be read as an image ({why_unreadable(path)})"
-        elif problem := contradiction(_describe(path), header, (width, height), settings.exif):
-            bad[number] = problem
+            bad[i] = f"{_describe(path)} cannot be read as an image ({why_unreadable(path)})"
+        elif problem := contradiction(_describe(path), header, size, exif):
+            bad[i] = problem
+        elif settings.tile and width * height > limits.IMAGE_PIXELS:
+            bad[i] = f"its size is over the limit of {limits.IMAGE_PIXELS:,} pixels"
         else:
-            texts = [f"{recipe_digest} {lookup.digest} {width} {height}"]
-            if (origins := corners[number]) is not None:
-                texts = [f"{texts[0]} {settings.tile} {x} {y}" for x, y in origins.tolist()]
-            keys = [xxh3_128_digest(text.encode()) for text in texts]
-            size = width, height
-            images.append(_Image(number, path, lookup.digest or "", size, keys, origins))
-    return lookups, images, bad
+            text = f"{recipe_digest} {lookup.digest} {width} {height}"
+            parts = [f" {window}" for window in windows[i].tolist()] if settings.tile else [""]
+            keys = [xxh3_128_digest((text + part).encode()) for part in parts]
+            images.append(_Image(i, path, lookup.digest, size, header.size(exif), keys, windows[i]))
+    return images, bad
 
 
 def _describe(path: str) -> str:
@@ -148,12 +138,8 @@ def _make_chunks(
 
     def start(image: _Image) -> Iterable[Chunk]:
         found = [*map(old.find, image.keys)]
-        if all(found):
-            return filter(None, found)
         try:
-            if image.corners is None:
-                return [_make_whole(image, settings)]
-            return _make_tiles(image, found, settings)
+            return filter(None, found) if all(found) else _decode(image, settings)
         except NotAnImage as error:
             bad[image.number] = f"{_describe(image.path)} {unreadable(error)}"
             return []
@@ -171,61 +157,37 @@ def _make_chunks(
                 yield from chunks
 
 
-def _make_whole(image: _Image, settings: Settings) -> Chunk:
-    # A rebuild after a label edit is spared OpenCV.
-    from yolo_encode.images.decoding import decode_bytes
-    from yolo_encode.images.resizing import window_of
-
-    data, (key,) = _read_file(image), image.keys
-    *_, width, height = window_of(image.size, settings.pixel_view, settings.resize)
-    if settings.compress_images and data.startswith(JPEG_START):
-        file_width, file_height = header_of(BytesIO(data)).size(settings.exif)
-        if file_width <= width and file_height <= height:
-            decode_bytes(data, settings.exif, (1, 1))  # the quickest way to learn that it decodes
-            return Chunk(key, xxh3_128_digest(data), data)
-    pixels = decode_bytes(data, settings.exif, (width, height)).pixels
-    return _make_chunk(key, pixels, image.size, settings)
-
-
-def _make_tiles(image: _Image, found: list[Chunk | None], settings: Settings) -> Iterable[Chunk]:
+def _decode(image: _Image, settings: Settings) -> Iterable[Chunk]:
     """Decode an image now. Its tiles are made as they are taken, so that few are in memory."""
-    from yolo_encode.images.decoding import decode_bytes
-    from yolo_encode.images.resizing import PADDING, resized
+    import cv2  # a rebuild after a label edit is spared it
 
-    assert settings.tile and image.corners is not None
-    if image.size[0] * image.size[1] > limits.IMAGE_PIXELS:
-        raise NotAnImage(f"it is over the limit of {limits.IMAGE_PIXELS:,} pixels")
-    # The file may be a rescaled copy of what was annotated.
-    pixels = resized(decode_bytes(_read_file(image), settings.exif, image.size).pixels, image.size)
-    size, windows = (settings.tile,) * 2, np.hstack([image.corners, image.corners + settings.tile])
+    from yolo_encode.images.decoding import Pixels, decode_bytes
+    from yolo_encode.images.resizing import PADDING, placed, resized, window_of
 
-    def make(i: int) -> Chunk:
-        tile = cut_tile(pixels, windows[i], PADDING)
-        return found[i] or _make_chunk(image.keys[i], tile, size, settings)
+    view, size = settings.pixel_view, (settings.tile,) * 2 if settings.tile else image.size
+    *_, width, height = window_of(size, view, settings.resize)
 
-    return in_threads(make, range(len(windows)))
+    def make_chunk(key: bytes, pixels: Pixels) -> Chunk:
+        if not settings.compress_images:
+            return Chunk.of(key, placed(pixels, size, view, settings.resize).reshape(-1).data)
+        pixels = resized(pixels, (min(width, pixels.shape[1]), min(height, pixels.shape[0])))
+        bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
+        _, jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])
+        return Chunk.of(key, jpeg.tobytes())
 
-
-def _read_file(image: _Image) -> bytes:
     with open_image(image.path) as file:
         data = file.read()
     if xxh3_128_hexdigest(data) != image.digest:
         raise InputError(f"{printable(image.path)} changed while it was being read. Run again.")
-    return data
-
-
-def _make_chunk(key: bytes, pixels: NDArray[np.uint8], size: Size, settings: Settings) -> Chunk:
-    """Bring an upright image, annotated at `size`, into its stored form."""
-    import cv2
-
-    from yolo_encode.images.resizing import placed, resized, window_of
-
-    if settings.compress_images:
-        *_, width, height = window_of(size, settings.pixel_view, settings.resize)
-        pixels = resized(pixels, (min(width, pixels.shape[1]), min(height, pixels.shape[0])))
-        bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
-        stored = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])[1]
-    else:
-        stored = placed(pixels, size, settings.pixel_view, settings.resize)
-    data = stored.reshape(-1).data
-    return Chunk(key, xxh3_128_digest(data), data)
+    if settings.tile:
+        # The file may be a rescaled copy of what was annotated.
+        whole = resized(decode_bytes(data, settings.exif, image.size).pixels, image.size)
+        return in_threads(
+            lambda i: make_chunk(image.keys[i], cut_tile(whole, image.windows[i], PADDING)),
+            range(len(image.keys)),
+        )
+    is_small = image.file_size[0] <= width and image.file_size[1] <= height
+    if settings.compress_images and is_small and data.startswith(JPEG_START):
+        decode_bytes(data, settings.exif, (1, 1))  # the quickest way to learn that it decodes
+        return [Chunk.of(image.keys[0], data)]
+    return [make_chunk(image.keys[0], decode_bytes(data, settings.exif, (width, height)).pixels)]

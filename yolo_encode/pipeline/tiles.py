@@ -1,11 +1,11 @@
 """`--tile`: cutting clean annotations into tiles, each of which is an ordinary entry."""
 
 from dataclasses import replace
+from functools import cache
 from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from yolo_encode.core.annotations import Annotations
@@ -14,6 +14,7 @@ from yolo_encode.core.tiles import tile_starts, tile_windows
 from yolo_encode.store import schema
 from yolo_encode.store.options import Settings
 from yolo_encode.store.writing import Writer
+from yolo_encode.support.arrays import Array
 from yolo_encode.support.errors import InputError
 
 MAX_TILES = 10_000_000
@@ -21,24 +22,12 @@ MAX_TILE_BOXES = 50_000_000
 _MIN_VISIBLE = 0.1  # of a box's area
 _FEWER = "Use a larger --tile or a smaller --tile-overlap."
 
-Indices = NDArray[np.int64]
-Corners = NDArray[np.float64]
-
 
 class Tiles(NamedTuple):
     data: Annotations  # an entry for each tile, by image and then row by row
-    image: Indices  # [T]: the image that each was cut from
-    origins: Indices  # [T, 4]: its left and top in that image, and the image's width and height
+    image: Array  # [T]: the image that each was cut from
+    windows: Array  # [T, 4]: its corners in that image
     counts: TileCounts
-
-
-class _Pieces(NamedTuple):
-    """Boxes as tiles show them, ordered by tile and then by box."""
-
-    tile: Indices
-    box: Indices
-    xyxy: Corners  # in the tile's pixels
-    is_whole: NDArray[np.bool_]
 
 
 def write_tiles(
@@ -48,36 +37,36 @@ def write_tiles(
     if not settings.tile:
         return data, None
     tiles = cut_tiles(data, settings)
-    writer.column(schema.TILES, tiles.origins)
+    writer.column(schema.TILES, np.hstack([tiles.windows[:, :2], data.sizes[tiles.image]]))
     return tiles.data, tiles.counts
 
 
-def count_tiles(data: Annotations, settings: Settings) -> int:
-    """Count the tiles before any is thinned out, and refuse too many without making them."""
+def count_stored_tiles(data: Annotations, settings: Settings) -> int:
+    """Count the tiles that would be stored if all were empty, and refuse too many at once."""
     tile, overlap = settings.tile or 0, settings.tile_overlap or 0
-    lengths, which = np.unique(data.sizes.ravel(), return_inverse=True)
-    per_side = np.array([len(tile_starts(length, tile, overlap)) for length in lengths.tolist()])
-    total = int(per_side[which].reshape(-1, 2).prod(axis=1, dtype=float).sum())
+    per_side = cache(lambda length: len(tile_starts(length, tile, overlap)))
+    total: int = sum(per_side(width) * per_side(height) for width, height in data.sizes.tolist())
     if total > MAX_TILES:
         raise InputError(f"{total:,} tiles are over the limit of {MAX_TILES:,}. {_FEWER}")
-    return total
+    return int(total * (settings.empty_tiles or 0))
 
 
 def cut_tiles(data: Annotations, settings: Settings) -> Tiles:
     """Cut every image into tiles, and clip each box to those that show a tenth of it."""
     tile, overlap = settings.tile or 0, settings.tile_overlap or 0
-    windows = [tile_windows(size, tile, overlap) for size in data.sizes.tolist()]
-    image = np.arange(len(data)).repeat([*map(len, windows)])
-    corners = np.concatenate(windows)[:, :2]
-    pieces = _cut_boxes(data, corners, tile, overlap)
-    box_counts = np.bincount(pieces.tile, minlength=len(image))
+    by_image = [tile_windows(size, tile, overlap) for size in data.sizes.tolist()]
+    image, windows = np.arange(len(data)).repeat([*map(len, by_image)]), np.concatenate(by_image)
+    tile_index, box, xyxy, is_whole = _cut_boxes(data, windows, tile, overlap)
+    box_counts = np.bincount(tile_index, minlength=len(image))
 
-    names = zip(image.tolist(), *corners.T.tolist(), strict=True)
-    ids = [f"{data.ids[i]}_x{left}_y{top}" for i, left, top in names]
+    names = zip(image.tolist(), windows[:, :2].tolist(), strict=True)
+    ids = [f"{data.ids[i]}_x{left}_y{top}" for i, (left, top) in names]
     # A hash of the id keeps the same tiles in every build, whatever other images there are.
     max_hash = (settings.empty_tiles or 0) * 2**64
     stored = (box_counts > 0) | [xxh3_64_intdigest(name.encode()) < max_hash for name in ids]
-    if data.counts.kept and not data.kept(settings.kept_kinds)[pieces.box].any():
+    kept = data.kept(settings.kept_kinds)[box]
+    shown, whole = len(np.unique(box[kept])), len(np.unique(box[kept & is_whole]))
+    if data.counts.kept and not shown:
         raise InputError(f"No tile of {tile} px shows a tenth of any box. Use a larger --tile.")
     if not stored.any():
         raise InputError("No tile has a box, so --empty-tiles leaves none to store.")
@@ -87,34 +76,42 @@ def cut_tiles(data: Annotations, settings: Settings) -> Tiles:
         ids=list(compress(ids, stored)),
         sizes=np.full((stored.sum(), 2), tile, np.int32),
         offsets=np.cumulative_sum(box_counts[stored], include_initial=True),
-        xyxy=pieces.xyxy,
-        labels=data.labels[pieces.box],
-        kinds=data.kinds[pieces.box],
+        xyxy=xyxy,
+        labels=data.labels[box],
+        kinds=data.kinds[box],
     )
-    origins = np.hstack([corners, data.sizes[image]])[stored]
-    return Tiles(entries, image[stored], origins, _count(data, entries, pieces, stored, settings))
+    counts = TileCounts(
+        images=len(data),
+        empty=int((box_counts[stored] == 0).sum()),
+        empty_dropped=len(stored) - len(entries),
+        whole=whole,
+        cut=shown - whole,
+        missed=data.counts.kept - shown,
+        pieces=int(kept.sum()),
+    )
+    return Tiles(entries, image[stored], windows[stored], counts)
 
 
-def _cut_boxes(data: Annotations, corners: Indices, tile: int, overlap: float) -> _Pieces:
-    """Clip the boxes to the tiles of all images, whose left and top are `corners`."""
+def _cut_boxes(data: Annotations, windows: Array, tile: int, overlap: float) -> list[Array]:
+    """Return each piece's tile, its box, its corners in the tile, and whether it is whole."""
     parts, first_tile, room = [], 0, MAX_TILE_BOXES
     for size, (start, stop) in zip(data.sizes.tolist(), pairwise(data.offsets), strict=True):
         starts = [tile_starts(length, tile, overlap) for length in size]
         index, box = _find_touching(data.xyxy[start:stop], starts, tile, room)
         index, box = index + first_tile, box + start
-        shifted = data.xyxy[box] - np.tile(corners[index], 2)
+        shifted = data.xyxy[box] - np.tile(windows[index, :2], 2)
         clipped = shifted.clip(0, tile)
         visible = _area(clipped) >= _MIN_VISIBLE * _area(shifted)
         is_whole = (clipped == shifted).all(axis=1)
         parts.append([column[visible] for column in (index, box, clipped, is_whole)])
         first_tile += len(starts[0]) * len(starts[1])
         room -= len(box)
-    return _Pieces(*map(np.concatenate, zip(*parts, strict=True)))
+    return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
 def _find_touching(
-    xyxy: Corners, starts: list[Indices], tile: int, max_pairs: int
-) -> tuple[Indices, Indices]:
+    xyxy: Array, starts: list[Array], tile: int, max_pairs: int
+) -> tuple[Array, Array]:
     """Return the tile and the box of each pair that overlaps in one image, ordered by tile."""
     first_col, first_row = (starts[k].searchsorted(xyxy[:, k] - tile, "right") for k in (0, 1))
     end_col, end_row = (starts[k].searchsorted(xyxy[:, k + 2]) for k in (0, 1))
@@ -131,26 +128,5 @@ def _find_touching(
     return index[order], box[order]
 
 
-def _area(xyxy: Corners) -> NDArray[np.float64]:
+def _area(xyxy: Array) -> Array:
     return (xyxy[:, 2] - xyxy[:, 0]) * (xyxy[:, 3] - xyxy[:, 1])
-
-
-def _count(
-    data: Annotations,
-    entries: Annotations,
-    pieces: _Pieces,
-    stored: NDArray[np.bool_],
-    settings: Settings,
-) -> TileCounts:
-    kept = data.kept(settings.kept_kinds)
-    shown = int(kept[np.unique(pieces.box)].sum())
-    whole = int(kept[np.unique(pieces.box[pieces.is_whole])].sum())
-    return TileCounts(
-        images=len(data),
-        empty=int((np.diff(entries.offsets) == 0).sum()),
-        empty_dropped=len(stored) - len(entries),
-        whole=whole,
-        cut=shown - whole,
-        missed=data.counts.kept - shown,
-        pieces=int(kept[pieces.box].sum()),
-    )

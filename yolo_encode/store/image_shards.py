@@ -133,6 +133,10 @@ class Chunk(NamedTuple):
     checksum: bytes
     data: bytes | memoryview | None  # None for one that the old store has
 
+    @classmethod
+    def of(cls, key: bytes, data: bytes | memoryview) -> "Chunk":
+        return cls(key, xxh3_128_digest(data), data)
+
 
 class OldImages:
     """The images of the store that a build replaces, if it has any."""
