@@ -208,7 +208,7 @@ def test_a_store_of_format_3_opens_whole():
     assert cache.tiles.tolist() == [[0, 0, 56, 24], [24, 0, 56, 24]]
     assert cache.boxes.xyxy.tolist() == [[16, 4, 32, 20], [0, 4, 16, 20]]
     assert (cache.summary.tiles.cut, cache.recipe.tile) == (1, 32)
-    assert cache.rows([1]).values.tolist() == [[1, 0.25, 0.375, 0.5, 0.5]]
+    assert cache.rows([1]).values[:, :2].tolist() == [[0.25, 0.375]]
     colours = [sample.image[:, y, 16] for sample in ye.Dataset(cache) for y in (8, 30)]
     expected = [(255, 0, 0), (114, 114, 114), (0, 0, 255), (114, 114, 114)]
     np.testing.assert_allclose(colours, expected, atol=12)

@@ -125,6 +125,18 @@ def test_a_chunk_is_checked_when_it_is_read_and_never_carried_on(decoded):
     assert decoded() == 1 and run_json("verify", STORE)["ok"]
 
 
+@pytest.mark.parametrize(("folder", "mapped"), [("ultralytics/a", True), ("mine", False)])
+def test_only_our_own_stores_are_mapped_and_those_are_checked(decoded, monkeypatch, folder, mapped):
+    monkeypatch.setenv("YOLO_ENCODE_CACHE", "copies")
+    cache = ye.open(copy := shutil.copytree(STORE, Path("copies", folder)))
+    images = cache.pictures()
+    first, second = (images.unplaced(2, cache.view()) for _ in range(2))
+    assert (first[0, 0, 0], np.shares_memory(first, second)) == (3, mapped)
+    flip_byte(copy / SHARD.relative_to(STORE), 7)
+    with pytest.raises(ye.StoreError, match="was altered, in image 2"):
+        images.load(2, cache.view())
+
+
 def test_an_open_reader_keeps_its_images(decoded):
     cache = ye.open(STORE)
     paint(3, red=99)

@@ -10,6 +10,7 @@ import os
 import struct
 import weakref
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, overload
@@ -59,6 +60,10 @@ class OpenFile:
             raise Damaged(self.store, f"{self.name} has changed its size")
         return status.st_dev, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
 
+    @cached_property
+    def mapped(self) -> memoryview:
+        return memoryview(mmap.mmap(self.descriptor, 0, access=mmap.ACCESS_READ))
+
     def read(self, offset: int, size: int) -> bytes:
         """Read bytes, unchecked. They are fewer if the file ends sooner."""
         if size <= _MAX_READ_BYTES:
@@ -77,7 +82,6 @@ class Column:
         self.checked, chunk = checked, schema.chunk_of(name)
         self._dtype = np.dtype("u1" if dtype == "str" else dtype)
         self._row_bytes = self._dtype.itemsize * math.prod(self._row_shape)
-        self._array: NDArray[Any] | None = None
         entry = contents.files.get(chunk)  # an empty array has no file
         self.rows = entry.size // self._row_bytes if entry else 0
         self._file = entry and OpenFile(str(contents.location), paths[chunk], chunk, entry)
@@ -115,11 +119,7 @@ class Column:
     def map(self) -> NDArray[Any]:
         """Return the whole read-only array, which is not copied."""
         self.check()
-        if self._array is None:
-            file = self._file
-            memory = mmap.mmap(file.descriptor, 0, access=mmap.ACCESS_READ) if file else b""
-            self._array = self._as_array(memory)
-        return self._array
+        return self._as_array(self._file.mapped if self._file else b"")
 
     def _as_array(self, buffer: Any) -> NDArray[Any]:
         return np.frombuffer(buffer, self._dtype).reshape(-1, *self._row_shape)

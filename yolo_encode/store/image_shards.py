@@ -63,18 +63,18 @@ class ImageShards:
         shards = {index % self._count // self.capacity for index in indices}
         self._open(sorted(shards - self._files.keys()))
 
-    def read(self, index: int) -> bytes:
-        """Read an image's JPEG, or its raw RGB. A damaged copy of a remote shard is replaced."""
+    def read(self, index: int, mapped: bool = False) -> bytes | memoryview:
+        """Read or map an image's JPEG or raw RGB. A damaged copy of a remote shard is replaced."""
         index = range(self._count)[index]
         if (shard := index // self.capacity) not in self._files:
             self._open([shard])
         try:
-            return self._read(index)
+            return self._read(index, mapped)
         except Damaged:
             if isinstance(self._contents.location, Folder):
                 raise
         self._open([shard], refresh=True)
-        return self._read(index)
+        return self._read(index, mapped)
 
     def checksum(self, index: int) -> bytes:
         return self._checksums.read([(index, index + 1)])[0]
@@ -112,15 +112,17 @@ class ImageShards:
             self._states[shard] = state
         return state
 
-    def _read(self, index: int) -> bytes:
+    def _read(self, index: int, mapped: bool = False) -> bytes | memoryview:
         shard, slot = divmod(index, self.capacity)
         file, state = self._files[shard], self._state(shard)
         offset, size = state.spans[slot].tolist()
-        chunk = file.read(offset, size) if offset + size <= file.entry.size else b""
+        if offset + size > file.entry.size:  # the index is damaged, as the checksum will show
+            offset = size = 0
+        chunk = file.mapped[offset : offset + size] if mapped else file.read(offset, size)
         image = chunk[len(_chunk_prefix(0, self._compressed)) :]
         if file.stamp() != state.stamp or index not in state.checked:
-            is_whole = chunk.startswith(_chunk_prefix(len(image), self._compressed))
-            if not is_whole or xxh3_128_digest(image) != self.checksum(index):
+            prefix = _chunk_prefix(len(image), self._compressed)
+            if chunk[: len(prefix)] != prefix or xxh3_128_digest(image) != self.checksum(index):
                 raise Damaged(file.store, f"{file.name} was altered, in image {index}")
             state.checked.add(index)
         return image
@@ -154,7 +156,7 @@ class OldImages:
                 return Chunk(key, self.shards.checksum(self._indices[key]), None)
         return None
 
-    def read(self, key: bytes) -> bytes:
+    def read(self, key: bytes) -> bytes | memoryview:
         assert self.shards
         return self.shards.read(self._indices[key])
 

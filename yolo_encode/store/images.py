@@ -1,6 +1,7 @@
 """A store's images as the network sees them, from its own copies or from their files."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from yolo_encode.images.decoding import Picture, Pixels, decode, decode_bytes
 from yolo_encode.images.headers import Header, contradiction
 from yolo_encode.images.resizing import near_enough, placed, resized, window_of
 from yolo_encode.store.image_files import ImageFiles
+from yolo_encode.store.locations.folder import Folder
 from yolo_encode.store.reading import Store
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.files import Paths
@@ -55,7 +57,7 @@ class Pictures:
     def stored_jpeg(self, index: int) -> bytes | None:
         """Return an image's JPEG as it is stored, or None without `--compress-images`."""
         shards = self._store.pixels
-        return shards.read(index) if shards and self._settings.compress_images else None
+        return bytes(shards.read(index)) if shards and self._settings.compress_images else None
 
     def decoded(self, index: int, at_least: Size) -> Picture:
         """Decode an image's file, which must have the shape that its boxes were drawn on.
@@ -75,13 +77,21 @@ class Pictures:
         return placed(_BLANK, self._size(index), view, self._settings.resize)
 
     def _load_stored(self, index: int, at_least: Size) -> Pixels:
+        if (jpeg := self.stored_jpeg(index)) is not None:
+            return decode_bytes(jpeg, self._settings.exif, at_least).pixels
         assert self._store.pixels
-        data, view = self._store.pixels.read(index), self._settings.pixel_view
-        if self._settings.compress_images:
-            return decode_bytes(data, self._settings.exif, at_least).pixels
+        data, view = self._store.pixels.read(index, self._can_map), self._settings.pixel_view
         padded = np.frombuffer(data, np.uint8).reshape(view.height, view.width, 3)
         left, top, width, height = window_of(self._size(index), view, self._settings.resize)
         return padded[top : top + height, left : left + width]
+
+    @cached_property
+    def _can_map(self) -> bool:
+        """Whether the shards are in our cache folder, where no file is ever overwritten."""
+        from yolo_encode.store.locations.remote import local_root
+
+        location, trainer_stores = self._store.contents.location, local_root() / "ultralytics"
+        return not isinstance(location, Folder) or trainer_stores.resolve() in location.path.parents
 
     def _size(self, index: int) -> Size:
         width, height = self._store.row("images/size", index).tolist()
