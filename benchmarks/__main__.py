@@ -9,10 +9,11 @@ import click
 import yolo_encode
 from benchmarks import (
     building,
+    finding,
     formats,
     gpu,
     loading,
-    pictures,
+    raw_images,
     reading,
     review,
     scale,
@@ -27,9 +28,17 @@ from benchmarks.measuring import row
 @click.option("--folder", default=".bench", type=Path, help="For about 30 GB of generated files.")
 def main(names: tuple[str, ...], folder: Path) -> None:
     parts = [
-        *(building.coco, building.native, building.voc, formats.yolo, building.rules),
+        *(
+            building.coco,
+            finding.native,
+            building.scaling,
+            finding.folders,
+            building.voc,
+            formats.yolo,
+            building.rules,
+        ),
         *(building.commands, review.review, building.shapes, scale.scale),
-        *(pictures.finding, pictures.stored_images, pictures.stored_photos),
+        *(raw_images.stored_images, raw_images.stored_photos),
         *(reading.dense, reading.reading, reading.loader),
         *(loading.loading, loading.loading_shapes, loading.loading_batches),
         *(tensors.layouts, tensors.losses, tensors.decoding, tensors.scoring),
@@ -44,7 +53,7 @@ def main(names: tuple[str, ...], folder: Path) -> None:
     row("Work", "Ours", "Beside", "Ratio", "Target")
     row(*["---"] * 5)
     if "gpu" in names:  # a machine with a GPU has the many cores that these should be seen on
-        names = (*names, "native", "voc", "dense")
+        names = (*names, "scaling", "voc", "dense")
     for name in dict.fromkeys(names or by_name):
         by_name[name](space)
     shutil.rmtree(space.scratch, ignore_errors=True)

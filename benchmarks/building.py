@@ -51,14 +51,9 @@ def coco(space: Workspace) -> None:
     faster("Up-to-date run", hit, LOAD, space.pycocotools, 30)
 
 
-def native(space: Workspace) -> None:
-    """Beside a native reader, and how well the cores are used."""
+def scaling(space: Workspace) -> None:
+    """Measure how well the cores are used."""
     build = space.command(space.coco)
-    load = python(
-        "import sys; from ultrafast_pycocotools import COCO; COCO(sys.argv[1])", space.coco
-    )
-    ours, theirs = side_by_side([on_cores(2, build), on_cores(2, load)], space.scratch)
-    within("COCO build on two cores", ours, "ultrafast-pycocotools only loading it", theirs, 1.25)
     share("COCO build, CPU time that is not parallel", serial_share(build, space.scratch), 0.18)
     most = min(cores(), 8)
     many, one = side_by_side([on_cores(most, build), on_cores(1, build)], space.scratch, runs=3)

@@ -62,5 +62,5 @@ def yolo(space: Workspace) -> None:
     rounds = [(process_seconds(build, space.scratch, runs=3), scan()) for _ in range(2)]
     ours, theirs = np.median(rounds, axis=0).tolist()
     beside = "ultralytics' first scan, without its imports"
-    faster(f"YOLO build, {IMAGES:,} images", ours, beside, theirs, 3)
+    faster(f"YOLO build, {IMAGES:,} images", ours, beside, theirs, 4)
     faster("YOLO up-to-date run", process_seconds(build, runs=3), beside, theirs)

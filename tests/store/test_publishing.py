@@ -193,7 +193,7 @@ def test_ctrl_c_and_a_killed_parent(tmp_path, out, stage, interrupt):
 def test_four_builds_race_while_a_reader_is_open(tmp_path, out):
     run_json(*command(out, 32))
     reader, expected = yolo_encode.open(out), yolo_encode.open(out).sparse(range(12)).table
-    slow = stalled("pipeline.stages:write_targets", tmp_path / "marker")
+    slow = stalled("pipeline.targets:write_targets", tmp_path / "marker")
     builds = [start(*command(out, 64), "--json", before=slow) for _ in range(4)]
     wait_for(tmp_path / "marker", builds[0])
     (tmp_path / "marker.go").touch()

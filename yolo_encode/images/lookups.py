@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import cache
+from typing import NamedTuple
 
 from yolo_encode.core.lookups import Lookup
 from yolo_encode.images.headers import NotAnImage, open_image, read_headers
@@ -66,14 +67,19 @@ def file_sizes(paths: Files) -> list[int]:
     return [size for part in parts for size in part]
 
 
-def same_content(ours: Files, theirs: Files) -> tuple[dict[int, int], int]:
-    """Pair each of our files with one of theirs that has the same bytes, and count their files.
+class SameFiles(NamedTuple):
+    pairs: dict[int, int]  # for some of our files, one of theirs with the same bytes
+    their_files: int  # how many of theirs are at hand
+
+
+def same_content(ours: Files, theirs: Files) -> SameFiles:
+    """Find those of our files that have the same bytes as one of theirs.
 
     Sizes are compared first and then a few KB, so that hardly any file is read whole.
     """
     our_sizes = file_sizes(ours)
     if not any(our_sizes):
-        return {}, 0
+        return SameFiles({}, 0)
     paths, sizes = [*ours, *theirs], our_sizes + file_sizes(theirs)
 
     def sample(i: int) -> Hashable:
@@ -96,4 +102,4 @@ def same_content(ours: Files, theirs: Files) -> tuple[dict[int, int], int]:
     for group in alike:
         first = next(i for i in group if i >= len(ours))
         pairs |= {i: first - len(ours) for i in group if i < len(ours)}
-    return pairs, sum(map(bool, sizes[len(ours) :]))
+    return SameFiles(pairs, sum(map(bool, sizes[len(ours) :])))

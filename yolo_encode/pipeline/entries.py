@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from yolo_encode.core.lookups import Lookup
 from yolo_encode.core.summary import Finding
 from yolo_encode.images.locate import Entries, folder_fingerprints
-from yolo_encode.images.lookups import look_up
+from yolo_encode.images.lookups import SameFiles, look_up
 from yolo_encode.pipeline.request import Request
 from yolo_encode.store.manifest import Origin, digest, relative_to
 from yolo_encode.support.text import count, quote
@@ -38,9 +38,11 @@ class CleanEntries:
                 opened.sources, opened.searches, self.found, strict=True
             )
         ]
-        # A choice that the images' sizes made has to be made again in every run.
-        is_lasting = not any(found.chosen_by_size for found in self.found)
-        self.checked_with = digest_surroundings(request, self.origins, same_files) * is_lasting
+        self.checked_with = digest_surroundings(request, self.origins, same_files)
+        if (same_files and same_files.pairs) or any(x.chosen_by_size for x in self.found):
+            self.checked_with = (
+                ""  # it rests on files that the store lacks, so each run looks again
+            )
 
     def paths(self) -> list[str | None]:
         """List where the file of each image of `data` is, or would be."""
@@ -75,7 +77,7 @@ class CleanEntries:
         data = self._request.opened.clean(self._parsed, self.found, like_settings)
         return replace(data, findings=data.findings + self._copies)
 
-    def _keep_apart(self) -> object:
+    def _keep_apart(self) -> SameFiles:
         """Refuse or leave out the training store's images. Return what comparing files gave."""
         from yolo_encode.formats.cleaning.clean import refusal
         from yolo_encode.pipeline.leaks import find_leaks
@@ -110,10 +112,15 @@ class CleanEntries:
         return leaks.same_files
 
 
-def digest_surroundings(request: Request, origins: Sequence[Origin], same_files: object) -> str:
+def digest_surroundings(
+    request: Request, origins: Sequence[Origin], same_files: SameFiles | None
+) -> str:
     """Hash all that decides, besides the key, which file an image has and whether it leaks."""
     opened, store = request.opened, request.store_path
-    facts = [request.training_store and request.training_store.manifest.key, same_files]
+    facts: list[object] = [
+        request.training_store and request.training_store.manifest.key,
+        same_files,
+    ]
     for source, search, origin in zip(opened.sources, opened.searches, origins, strict=True):
         fingerprints = folder_fingerprints(opened.index, search, origin.written_folders)
         paths = [str(source.path), *search.folders, *filter(None, [search.given])]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from yolo_encode.core.annotations import Annotations
 from yolo_encode.formats.copies import original_name
 from yolo_encode.images.folders import fold_name, split_suffix
-from yolo_encode.images.lookups import same_content
+from yolo_encode.images.lookups import SameFiles, same_content
 from yolo_encode.store.contents import Contents
 from yolo_encode.store.image_files import ImageFiles
 from yolo_encode.store.reading import open_store
@@ -20,7 +20,7 @@ class Leaks(NamedTuple):
 
     shared: dict[int, str]
     copies: dict[int, str]  # Roboflow's variants of a training image
-    same_files: object  # what `same_content` gave
+    same_files: SameFiles
 
 
 def find_leaks(data: Annotations, paths: Sequence[str | None], training: Contents) -> Leaks:
@@ -29,7 +29,7 @@ def find_leaks(data: Annotations, paths: Sequence[str | None], training: Content
     names, labels = (store.strings(f"images/{x}")[:] for x in ("file_name", "xml_path"))
     their_paths = ImageFiles(store).all_paths() if any(paths) else [None] * len(names)
     same_files = same_content(paths, their_paths)
-    shared = dict(same_files[0])
+    shared = dict(same_files.pairs)
 
     ours = defaultdict(list)
     for image, keys in enumerate(

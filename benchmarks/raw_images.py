@@ -1,11 +1,10 @@
-"""Storing images, and what finding them costs a build."""
+"""Builds that store raw images."""
 
 import json
 import shutil
 import statistics
 from pathlib import Path
 
-from benchmarks import data
 from benchmarks.loading import LARGE, MANY, Photos
 from benchmarks.measuring import faster, process_seconds, python, side_by_side, within
 from benchmarks.workspace import Workspace
@@ -46,20 +45,3 @@ def stored_images(space: Workspace) -> None:
 
 def stored_photos(space: Workspace) -> None:
     _stored(space, LARGE, "photos of 12 MP")
-
-
-def finding(space: Workspace) -> None:
-    """A build opens no image, so empty files do."""
-
-    def write(folder: Path) -> None:
-        (folder / "images").mkdir(parents=True)
-        (folder / "a.json").symlink_to(space.coco.absolute())
-        for name in space.cache.file_names[:]:
-            (folder / "images" / name).touch()
-
-    source = space.made("coco-with-images", write) / "a.json"
-    space.beside_a_build("The COCO build with its image files at hand", space.command(source), 1.1)
-    validation = space.made("validation.json", lambda path: data.write_coco(path, 5000, 36_000))
-    like = space.command(validation, "--like", space.store, "--skip-bad")
-    checked, unchecked = side_by_side([like, (*like, "--allow-overlap")], space.scratch, runs=3)
-    within("5,000 images `--like` the COCO store", checked, "with `--allow-overlap`", unchecked)
