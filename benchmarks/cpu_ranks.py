@@ -1,11 +1,19 @@
 """ultralytics' multi-GPU launch on two CPU processes, for machines without two GPUs."""
 
 import os
+import sys
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
+
+
+def end_rank() -> None:
+    """Exit with the other rank, and without the interpreter's clean-up, in which gloo may abort."""
+    sys.stdout.flush()
+    torch.distributed.barrier()
+    os._exit(0)
 
 
 class OnTwoCpuRanks:
@@ -14,6 +22,11 @@ class OnTwoCpuRanks:
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.world_size, self.ddp = 2, "LOCAL_RANK" not in os.environ
+
+    def train(self) -> None:
+        super().train()  # type: ignore[misc]
+        if not self.ddp:
+            end_rank()
 
     def _setup_ddp(self) -> None:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"

@@ -16,7 +16,7 @@ import torch
 from ultralytics import YOLO
 from ultralytics.models.yolo.detect import DetectionTrainer
 
-from benchmarks.cpu_ranks import OnTwoCpuRanks
+from benchmarks.cpu_ranks import OnTwoCpuRanks, end_rank
 from yolo_encode.support.parallel import cores
 from yolo_encode.ultralytics import Trainer
 
@@ -59,13 +59,11 @@ def image_seconds(trainer: Any, arguments: dict[str, Any]) -> None:
 
 def start_seconds(trainer: Any, arguments: dict[str, Any]) -> None:
     """Time `train()` until the first batch has arrived."""
+    model = YOLO(MODEL)
+    model.add_callback("on_pretrain_routine_start", use_all_cores)
+    model.add_callback("on_train_batch_start", lambda _: finish(time.perf_counter() - started))
     started = time.perf_counter()
-    train(
-        trainer,
-        arguments,
-        on_pretrain_routine_start=use_all_cores,
-        on_train_batch_start=lambda _: finish(time.perf_counter() - started),
-    )
+    model.train(trainer=trainer, **arguments)
 
 
 def epoch_seconds(trainer: Any, arguments: dict[str, Any]) -> None:
@@ -88,7 +86,7 @@ def two_ranks_bytes(trainer: Any, arguments: dict[str, Any]) -> None:
     """Measure how much two ranks grow by making their loaders and reading every image."""
     before = []
 
-    def proportional_bytes(_: Any = None) -> int:
+    def proportional_bytes() -> int:
         torch.distributed.barrier()
         return int(psutil.Process().memory_full_info().pss)  # splits a shared page among its users
 
@@ -102,7 +100,8 @@ def two_ranks_bytes(trainer: Any, arguments: dict[str, Any]) -> None:
             deque(trainer.train_loader, maxlen=0)
         growth = torch.tensor(proportional_bytes() - before[0])
         torch.distributed.all_reduce(growth)
-        finish(int(growth))
+        print(int(growth))
+        end_rank()
 
     model = YOLO(MODEL)
     model.add_callback("on_train_start", measure)
