@@ -128,8 +128,9 @@ def trainer_gpu(
     if device != "cpu" and not torch.cuda.is_available():
         row(work, "none on this machine")
         return
-    with new_runs(space) as runs:  # with bf16, ultralytics downloads no weights to check AMP
-        arguments = {"device": device, "batch": batch, "cache": "ram", "amp": "bf16"}
+    amp = False if device == "cpu" else "bf16"  # to check fp16, ultralytics would download weights
+    with new_runs(space) as runs:
+        arguments = {"device": device, "batch": batch, "cache": "ram", "amp": amp}
         ours, theirs = runs.both("epoch_seconds", photos, **arguments)
     faster(work, ours, RAM, theirs, 2)
 

@@ -59,7 +59,10 @@ def train(data, model=None, trainer=Trainer, **arguments):
     model, batches = model or YOLO("yolo11n.yaml"), []
     with recording(batches):
         model.train(
-            data=str(data), trainer=trainer, project=Path("runs").absolute(), **QUICK | arguments
+            data=str(data),
+            trainer=trainer,
+            project=str(Path("runs").absolute()),
+            **QUICK | arguments,
         )
     return model, batches
 

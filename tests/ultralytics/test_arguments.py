@@ -81,6 +81,14 @@ def test_each_augmentation_argument_reaches_its_field(data):
     assert loader.augment == ye.Augment(**expected)
 
 
+def test_scale_as_a_range_of_zooms(data):
+    trainer = make_trainer(data, **NO_AUGMENTATION)
+    trainer.args.scale = [0.5, 0.5]  # as a checkpoint holds it
+    halved = list(trainer.get_dataloader(trainer.data["train"], 4, rank=-1))
+    for plain, small in zip(epoch(data, **NO_AUGMENTATION), halved, strict=True):
+        assert small["bboxes"][:, 2:].allclose(plain["bboxes"][:, 2:] / 2, atol=1e-4)
+
+
 def test_rotated_and_sheared_boxes_stay_around_their_objects(data):
     check_boxes(epoch(data, degrees=10.0, shear=5.0, mosaic=0.0, scale=0.1), min_fill=0.6)
 
@@ -130,6 +138,18 @@ def test_a_dataset_with_its_own_transforms_is_refused(data):
             return Blurred(img_path, data=self.data, hyp=self.args)
 
     with pytest.raises(ye.UsageError, match="its own build_transforms"):
+        train_loader(data, trainer=Custom)
+
+
+@pytest.mark.parametrize("change", [lambda x: x.pop("shape"), lambda x: x.update(normalized=False)])
+def test_labels_of_another_form_are_refused(data, change):
+    class Custom(Trainer):
+        def build_dataset(self, img_path, mode="train", batch=None):
+            dataset = super().build_dataset(img_path, mode, batch)
+            change(dataset.labels[-1])
+            return dataset
+
+    with pytest.raises(ye.UsageError, match="labels without"):
         train_loader(data, trainer=Custom)
 
 

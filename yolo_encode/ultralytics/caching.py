@@ -29,6 +29,8 @@ from yolo_encode.ultralytics.loading import TrainingSet
 
 # A dataset that overrides one of these makes its own images, which the Loader would bypass.
 _IMAGE_METHODS = ("__getitem__", "get_image_and_label", "load_image", "build_transforms")
+_LABEL_KEYS = {"im_file", "shape", "cls", "bboxes"}
+_LABEL_FORM = {"bbox_format": "xywh", "normalized": True}
 _DECODED_SAMPLES = 16
 _MAX_UNUSED_SECONDS = 30 * 24 * 3600
 
@@ -51,6 +53,10 @@ def cache_dataset(dataset: Any, args: Any, names: dict[int, str]) -> TrainingSet
         if getattr(type(dataset), method, None) is not getattr(YOLODataset, method):
             remedy = "Give the Loader `transform` or `weights` in `build_loader`"
             raise refusal(f"a training dataset with its own {method}", remedy)
+    for label in dataset.labels:
+        if not label.keys() >= _LABEL_KEYS or not label.items() >= _LABEL_FORM.items():
+            what = f"labels without {sorted(_LABEL_KEYS)} and {_LABEL_FORM}"
+            raise refusal(what, "Use YOLODataset and a tested version of ultralytics")
     started, quiet = time.perf_counter(), RANK > 0 or not VERBOSE
     files = [os.path.abspath(label["im_file"]) for label in dataset.labels]
     annotations = _to_annotations(dict(zip(files, dataset.labels, strict=True)), names)

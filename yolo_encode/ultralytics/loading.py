@@ -14,7 +14,7 @@ from yolo_encode.training.batch import Batch
 from yolo_encode.training.loader import Loader
 
 
-@dataclass
+@dataclass(slots=True)  # so that a callback that sets `transforms` gets an error
 class TrainingSet:
     """The images to train on. ultralytics plots and counts `labels`, which has a dict for each."""
 
@@ -35,17 +35,13 @@ class TrainLoader:
     """Yields a Loader's batches as ultralytics' dicts, for the epoch that the trainer is in."""
 
     def __init__(
-        self,
-        dataset: TrainingSet,
-        loader: Loader,
-        options: dict[str, Any],
-        epoch: Callable[[], int],
+        self, dataset: Any, loader: Loader, options: dict[str, Any], epoch: Callable[[], int]
     ) -> None:
         self.dataset, self.loader, self._epoch = dataset, loader, epoch
         self.batch_size, self.drop_last = options["batch_size"], options["drop_last"]
         self.num_workers = options["threads"]
         # ultralytics asks this for a rank's number of images. The Loader draws their order.
-        self.sampler = DistributedSampler[int](dataset, options["world_size"], options["rank"])  # type: ignore[arg-type]
+        self.sampler: Any = DistributedSampler(dataset, options["world_size"], options["rank"])
         self._passes: WeakSet[Generator[dict[str, Any]]] = WeakSet()
 
     def __len__(self) -> int:
