@@ -98,8 +98,10 @@ def read_paths(
     given = given_folders(images, len(as_list(paths)))
     opened = OpenSources(source_format, paths, keywords.get("split"), options, given)
     folders = (s.image_folder or folder for s, folder in zip(opened.sources, given, strict=True))
+    data, renames = opened.clean(*opened.parse()), dict(options.rename)
     return replace(
-        opened.clean(*opened.parse()),
+        data,
+        yolo_names=tuple((number, renames.get(name, name)) for number, name in data.yolo_names),
         source_paths=[source.path.absolute() for source in opened.sources],
         image_folders=[folder and folder.absolute() for folder in folders],
         options={name: keywords[name] for name in _LASTING_OPTIONS if name in keywords},
