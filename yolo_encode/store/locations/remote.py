@@ -34,6 +34,7 @@ _SMALL_REQUESTS = 6  # at once, as browsers send. More of them overflow a small 
 MIN_RANGE_BYTES, MAX_RANGE_BYTES = 1 << 20, 8 << 20
 PROGRESS_DELAY = 1  # second
 _KEEP_SECONDS = 30 * 24 * 3600  # for the last version of a store that is no longer opened
+_OR_NEW = "or the store is being replaced (if so, open it again once the copy is complete)"
 
 
 def local_root() -> Path:
@@ -89,6 +90,7 @@ class Remote:
             self._clear_unused_versions()
 
     def _clear_unused_versions(self) -> None:
+        """Delete replaced and forgotten versions that have no reader, and then their files."""
         in_use, needed = set(), set()
         for reader in (self._root / "readers").iterdir():
             try:
@@ -152,19 +154,21 @@ class Remote:
                         file.seek(start)
                         file.write(self._connection.read_range(names[entry], start, stop))
                 except FileNotFoundError:
-                    raise Damaged(self, f"{names[entry]} is missing or too short, {_WHY}") from None
+                    raise Damaged(
+                        self, f"{names[entry]} is missing or too short, {_OR_NEW}"
+                    ) from None
 
         pool = ThreadPoolExecutor(CONNECTIONS if range_bytes > MIN_RANGE_BYTES else _SMALL_REQUESTS)
         try:
             for entry in names:
                 self._path(entry, partial=True).write_bytes(b"")
-            with _Bar.of_bytes(total, f"Fetching {printable(str(self))}") as bar:
+            with _progress_bar(total, f"Fetching {printable(str(self))}") as bar:
                 results = pool.map(lambda task: download(*task), ranges)
                 for (entry, start, stop), _ in zip(ranges, results, strict=True):
                     bar.update(stop - start)
                     if stop == entry.size:
                         if not _matches(partial := self._path(entry, partial=True), entry):
-                            raise Damaged(self, f"{names[entry]} was altered, {_WHY}")
+                            raise Damaged(self, f"{names[entry]} was altered, {_OR_NEW}")
                         partial.replace(self._path(entry))
         finally:
             pool.shutdown(cancel_futures=True)
@@ -172,33 +176,26 @@ class Remote:
                 self._path(entry, partial=True).unlink(missing_ok=True)
 
 
-_WHY = "or the store is being replaced (if so, open it again once the copy is complete)"
-
-
 class _Bar(tqdm):  # type: ignore[type-arg]
     # tqdm's own lock would fix the process's start method, and its monitor is a lasting thread.
     _lock, monitor_interval = threading.RLock(), 0
 
-    @classmethod
-    def of_bytes(cls, total: int, label: str) -> Any:
-        seconds = 0.2 if sys.stderr.isatty() else 5  # a log keeps every update
-        return cls(
-            desc=label,
-            total=total,
-            unit="B",
-            unit_scale=True,
-            delay=PROGRESS_DELAY,
-            mininterval=seconds,
-        )
+
+def _progress_bar(total_bytes: int, label: str) -> _Bar:
+    seconds = 0.2 if sys.stderr.isatty() else 5  # a log keeps every update
+    style = {"unit": "B", "unit_scale": True, "delay": PROGRESS_DELAY, "mininterval": seconds}
+    return _Bar(desc=label, total=total_bytes, **style)
 
 
 def _lock(path: Path) -> Any:
+    """Take a lock at once, or raise Timeout."""
     lock = FileLock(path, timeout=0, thread_local=False, fallback_to_soft=False)
     lock.acquire()
     return lock
 
 
 def _matches(path: Path, entry: Entry, trust_size: bool = False) -> bool:
+    """Tell whether a local copy has the right size and, unless that is trusted, checksum."""
     if not path.exists() or path.stat().st_size != entry.size:
         return False
     with path.open("rb") as file:
