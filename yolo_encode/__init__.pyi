@@ -1,8 +1,8 @@
 from .core.annotations import Annotations as Annotations
 from .core.annotations import BoxColumns as BoxColumns
-from .core.fates import Fate as Fate
 from .core.geometry import InputBoxes as InputBoxes
 from .core.summary import BoxCounts as BoxCounts
+from .core.summary import Fate as Fate
 from .core.summary import Finding as Finding
 from .core.views import View as View
 from .encoders.encoder import Encoder as Encoder

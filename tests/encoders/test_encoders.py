@@ -11,8 +11,8 @@ import torch
 from tests import reference
 from tests.helpers import DATA
 from yolo_encode import Encoder, Rows, UsageError
-from yolo_encode.core.fates import Fate
 from yolo_encode.core.geometry import to_input, window
+from yolo_encode.core.summary import Fate
 from yolo_encode.core.views import View
 from yolo_encode.encoders.encoder import encode
 from yolo_encode.support.arrays import on_device, to_numpy

@@ -61,7 +61,7 @@ def format_anchors(anchors: Mapping[int, Sequence[Anchor]]) -> str:
     )
 
 
-def deal(pairs: Iterable[Anchor], counts: Mapping[int, int]) -> Anchors:
+def assign_to_strides(pairs: Iterable[Anchor], counts: Mapping[int, int]) -> Anchors:
     """Give each stride its count of anchors, the smallest areas to the smallest stride."""
     ordered = iter(sorted(pairs, key=math.prod))
     return {stride: [next(ordered) for _ in range(n)] for stride, n in sorted(counts.items())}
@@ -73,7 +73,7 @@ def _assign_strides(pairs: list[Anchor]) -> Anchors:
             f"--anchors: a bare list takes 6, 9 or 12 anchors, not {len(pairs)}. "
             f"For another number, name the strides, as in {_EXAMPLE}."
         )
-    return deal(pairs, dict.fromkeys(_STRIDES_FOR_COUNT[len(pairs)], 3))
+    return assign_to_strides(pairs, dict.fromkeys(_STRIDES_FOR_COUNT[len(pairs)], 3))
 
 
 def _parse_pairs(text: str) -> list[Anchor]:

@@ -12,8 +12,7 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import ArrayLike, NDArray
 
-from yolo_encode.core.lookups import Lookup
-from yolo_encode.core.summary import BoxCounts, Finding
+from yolo_encode.core.summary import BoxCounts, Finding, Lookup
 from yolo_encode.support import limits
 from yolo_encode.support.arrays import Array, groups
 from yolo_encode.support.errors import UsageError

@@ -2,11 +2,46 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from yolo_encode.core.views import Size
 from yolo_encode.support.text import count
+
+
+class Fate(IntEnum):
+    """The numbers are part of the store's format."""
+
+    ENCODED = 0
+    TINY = 1
+    COLLIDED = 2
+    UNMATCHED = 3
+    LEFT_OUT = 4  # difficult or crowd
+
+
+LOST = [Fate.COLLIDED, Fate.UNMATCHED]
+"""A box is lost if an encoder took it, and yet it owns no slot."""
+
+
+def is_lost(fates: Any) -> Any:
+    return (fates == Fate.COLLIDED.value) | (fates == Fate.UNMATCHED.value)
+
+
+def count_fates(fates: Any) -> "ViewCounts":
+    encoded, tiny, collided, unmatched, _ = (int((fates == fate.value).sum()) for fate in Fate)
+    return ViewCounts(encoded, tiny, collided + unmatched, unmatched)
+
+
+class Lookup(NamedTuple):
+    """An image whose size or whose content was asked of its file."""
+
+    source: int
+    name: str  # the file's path inside the source's folder of images
+    size: Size | None  # None if no file gave it, or it was not asked
+    digest: str | None = None  # of the content; empty if no file gave it, None if it was not asked
+
 
 FINDING_TITLES = {
     "skipped": "Bad files and image entries, left out",
@@ -141,7 +176,7 @@ def compare_classes(old: Sequence[str], new: Sequence[str]) -> ClassChanges:
     )
 
 
-def first_few(findings: list[Finding], limit: int = EXAMPLES) -> list[Finding]:
+def first_of_each_kind(findings: list[Finding], limit: int = EXAMPLES) -> list[Finding]:
     """Take the first `limit` findings of each kind."""
     return [f for kind in FINDING_TITLES for f in [f for f in findings if f.kind == kind][:limit]]
 

@@ -23,14 +23,14 @@ class View(NamedTuple):
 
     @property
     def name(self) -> str:
-        return twin_name(f"{self.width}x{self.height}", self.flip)
+        return flipped_name(f"{self.width}x{self.height}", self.flip)
 
     @property
     def size(self) -> Size:
         return self.width, self.height
 
 
-def twin_name(name: str, flip: bool) -> str:
+def flipped_name(name: str, flip: bool) -> str:
     """Name the mirrored or the plain view of the same size."""
     plain = name.removesuffix(FLIP_SUFFIX)
     return plain + FLIP_SUFFIX if flip else plain

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from yolo_encode.core.fates import Fate
 from yolo_encode.core.geometry import Boxes
+from yolo_encode.core.summary import Fate
 from yolo_encode.core.views import Size, parse_sizes
 from yolo_encode.encoders.anchor import AnchorEncoder
 from yolo_encode.encoders.assignment import IGNORE, Claims, assign

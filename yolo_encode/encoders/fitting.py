@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_encode.core.anchors import Anchors, deal
+from yolo_encode.core.anchors import Anchors, assign_to_strides
 from yolo_encode.core.annotations import BoxColumns
 from yolo_encode.core.geometry import shape_iou, shapes_alike, to_input
 from yolo_encode.core.views import Size, View
@@ -78,7 +78,7 @@ def fit_anchors(shapes: Shapes, template: Anchors, seed: int = 0) -> Anchors:
         if (score := float(_iou(sample, anchors).max(axis=0).mean())) > best_score:
             best, best_score = anchors, score
     pairs = _refine(sample, best, 0.002).tolist()
-    return deal([(round(w, 1), round(h, 1)) for w, h in pairs], counts)
+    return assign_to_strides([(round(w, 1), round(h, 1)) for w, h in pairs], counts)
 
 
 def _distinct(shapes: Shapes) -> Shapes:

@@ -33,7 +33,7 @@ class MemorySource:
         if len(category_ids) != len(data.classes):  # the caller replaced the classes
             category_ids = [None] * len(data.classes)
 
-        def name_box(box: int) -> str:
+        def describe_box(box: int) -> str:
             name = data.file_names[image[box]] or "its image"
             return f"box {box - data.offsets[image[box]] + 1} of {name}"
 
@@ -43,16 +43,16 @@ class MemorySource:
             label_files=data.label_files,
             sizes=data.sizes.astype(np.float64),
             boxes_read=len(image),
-            numbers=data.xyxy.astype(np.float64),
+            corners=data.xyxy.astype(np.float64),
             image=image,
-            name=data.labels.astype(np.int64),
+            name_index=data.labels.astype(np.int64),
             kind=data.kinds.astype(np.uint8),
             names=list(data.classes),
             category_ids=category_ids,
             yolo_names=data.yolo_names,
-            name_box=name_box,
+            describe_box=describe_box,
         )
-        arrays = (parsed.sizes, parsed.numbers, parsed.image, parsed.name, parsed.kind)
+        arrays = (parsed.sizes, parsed.corners, parsed.image, parsed.name_index, parsed.kind)
         self.digest = digest_of(
             [parsed.names, [*map(repr, category_ids)], data.yolo_names],
             [*parsed.ids, *parsed.file_names, *parsed.label_files],

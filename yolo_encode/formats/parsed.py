@@ -30,12 +30,12 @@ class Parsed:
     # The parser's own count, against which every box must later be accounted for.
     boxes_read: int = 0
     # [M, 4] corners x1, y1, x2, y2; NaN where missing.
-    numbers: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 4)))
+    corners: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 4)))
     # From `[4, n]` of those corners to continuous pixels.
     to_pixels: Callable[[NDArray[np.float64]], NDArray[np.float64]] = np.asarray
     # [M] indices into `ids` and in `names`; -1 where there is none.
     image: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
-    name: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    name_index: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     kind: NDArray[np.uint8] = field(default_factory=lambda: np.empty(0, np.uint8))
 
     names: list[str] = field(default_factory=list)
@@ -47,8 +47,8 @@ class Parsed:
     bad_files: list[tuple[str, str]] = field(default_factory=list)  # path inside, cause
     bad_images: dict[int, str] = field(default_factory=dict)  # index in `ids`: cause
     # For messages: what a box and an image are called, and why a box has no class.
-    name_box: Callable[[int], str] = str
-    name_image: Callable[[int], str] = lambda image: f"image {image + 1}"
+    describe_box: Callable[[int], str] = str
+    describe_image: Callable[[int], str] = lambda image: f"image {image + 1}"
     nameless: str = "it has no name"
     # A box's numbers for messages, where `numbers` are not as written.
     written: Callable[[int], str] | None = None
@@ -61,7 +61,7 @@ _FALSE = {"", "0", "false", "no", "n", "none", "null", "unspecified"}
 _TRUE = {"1", "true", "yes", "y"}
 
 
-def number(value: Any) -> float:
+def parse_number(value: Any) -> float:
     """Parse a number, also with a decimal comma or separators of thousands, or return NaN."""
     try:
         return float(value)
@@ -84,17 +84,17 @@ def number(value: Any) -> float:
     return math.nan
 
 
-def flag(value: Any, what: str) -> bool:
+def parse_flag(value: Any, what: str) -> bool:
     """Parse a yes or a no. `what` names the value in a message."""
     word = str(value).strip().lower()
     if word in _FALSE or word in _TRUE:
         return word in _TRUE
-    if math.isnan(amount := number(value)):
+    if math.isnan(amount := parse_number(value)):
         raise BadFile(f"{what} is {quote(value)}: write 0 or 1")
     return amount != 0
 
 
-def listed(numbers: Iterable[float]) -> str:
+def format_box(numbers: Iterable[float]) -> str:
     """Format a box's numbers for a message."""
     return f"[{', '.join(f'{value:.10g}' for value in numbers)}]"
 

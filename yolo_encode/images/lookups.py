@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from yolo_encode.core.lookups import Lookup
+from yolo_encode.core.summary import Lookup
 from yolo_encode.images.headers import NotAnImage, open_image, read_headers
 from yolo_encode.support.files import stream_digest
 from yolo_encode.support.parallel import Progress, in_processes, in_threads, no_progress

@@ -5,8 +5,7 @@ from itertools import pairwise
 
 from msgspec.structs import asdict
 
-from yolo_encode.core.fates import LOST, Fate
-from yolo_encode.core.summary import FINDING_TITLES, ViewCounts, first_few
+from yolo_encode.core.summary import FINDING_TITLES, LOST, Fate, ViewCounts, first_of_each_kind
 from yolo_encode.encoders.fitting import measure
 from yolo_encode.inspection import html, show, statistics
 from yolo_encode.inspection.html import Node, note, percent_bar, table, tag
@@ -177,7 +176,7 @@ def _comparison(cache: Cache) -> Iterator[Node]:
 
 
 def _findings(cache: Cache) -> Iterator[Node]:
-    totals, findings = cache.summary.findings, first_few(cache.findings(), _MAX_FINDINGS)
+    totals, findings = cache.summary.findings, first_of_each_kind(cache.findings(), _MAX_FINDINGS)
     yield tag("h2", "Findings of the build")
     if not findings:
         yield note("None: no file was skipped, and no box was invalid or far outside its image.")

@@ -8,9 +8,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from yolo_encode.core.annotations import Kind
-from yolo_encode.core.fates import Fate, is_lost
 from yolo_encode.core.geometry import Boxes, corners, to_input
-from yolo_encode.core.summary import nonzero_counts
+from yolo_encode.core.summary import Fate, is_lost, nonzero_counts
 from yolo_encode.encoders.decoding import distinct, row_boxes
 from yolo_encode.encoders.encoder import encode
 from yolo_encode.encoders.rows import IGNORED, Rows

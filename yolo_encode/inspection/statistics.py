@@ -9,9 +9,8 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from yolo_encode.core.anchors import Anchors
-from yolo_encode.core.fates import Fate, count_fates
 from yolo_encode.core.geometry import shape_iou, to_input
-from yolo_encode.core.summary import ViewCounts
+from yolo_encode.core.summary import Fate, ViewCounts, count_fates
 from yolo_encode.core.views import View
 from yolo_encode.encoders.encoder import Encoder
 from yolo_encode.encoders.rows import IGNORED

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_encode.core.annotations import BoxColumns
-from yolo_encode.core.fates import Fate
 from yolo_encode.core.geometry import to_input
+from yolo_encode.core.summary import Fate
 from yolo_encode.core.views import View
 from yolo_encode.encoders.encoder import Encoder, encode
 from yolo_encode.encoders.rows import Rows

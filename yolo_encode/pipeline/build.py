@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from yolo_encode.core.anchors import DEFAULT_ANCHORS, parse_anchors
-from yolo_encode.core.summary import EXAMPLES, Summary, compare_classes, first_few
+from yolo_encode.core.summary import EXAMPLES, Summary, compare_classes, first_of_each_kind
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.formats import table
 from yolo_encode.formats.options import ReadOptions
@@ -163,7 +163,7 @@ def _make_store(store: Path, request: Request, device: Device) -> Manifest:
         views = write_targets(writer, data, used, device, request.progress)
         findings = dict(Counter(finding.kind for finding in data.findings))
         summary = Summary(
-            device.name, len(data), data.counts, views, findings, first_few(data.findings)
+            device.name, len(data), data.counts, views, findings, first_of_each_kind(data.findings)
         )
         summary.tiles, summary.fit = tiles, measure_fit(data, used)
         manifest = Manifest(
@@ -207,7 +207,7 @@ def _check_dropped(location: Location, summary: Summary, max_percent: float | No
         dropped, missed = dropped + tiles.missed, f"{tiles.missed:,} in no tile, "
     if max_percent is None or not dropped or 100 * dropped / total <= max_percent:
         return
-    from yolo_encode.core.fates import Fate
+    from yolo_encode.core.summary import Fate
     from yolo_encode.store.reading import open_store
 
     store = open_store(location, [name])

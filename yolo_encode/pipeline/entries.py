@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from yolo_encode.core.lookups import Lookup
-from yolo_encode.core.summary import Finding
+from yolo_encode.core.summary import Finding, Lookup
 from yolo_encode.images.locate import Entries, folder_fingerprints
 from yolo_encode.images.lookups import SameFiles, look_up
 from yolo_encode.pipeline.request import Request

@@ -8,7 +8,7 @@ from dataclasses import fields
 
 from msgspec.structs import replace
 
-from yolo_encode.core.lookups import Lookup
+from yolo_encode.core.summary import Lookup
 from yolo_encode.images.locate import Entries, recorded_paths
 from yolo_encode.images.lookups import look_up, same_content
 from yolo_encode.pipeline.entries import CleanEntries, digest_surroundings

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
-from yolo_encode.core.lookups import Lookup
-from yolo_encode.core.summary import in_bytes
+from yolo_encode.core.summary import Lookup, in_bytes
 from yolo_encode.core.tiles import cut_tile
 from yolo_encode.core.views import Size
 from yolo_encode.images.headers import (

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from yolo_encode.core.annotations import Annotations
-from yolo_encode.core.fates import count_fates
-from yolo_encode.core.summary import ViewCounts
+from yolo_encode.core.summary import ViewCounts, count_fates
 from yolo_encode.core.views import View
 from yolo_encode.pipeline.batching import Job, Span
 from yolo_encode.pipeline.devices import MAX_GPU_WORKERS, Device, DeviceStatus

@@ -14,7 +14,7 @@ from yolo_encode.core.anchors import Anchors
 from yolo_encode.core.annotations import BoxColumns
 from yolo_encode.core.geometry import InputBoxes, to_input
 from yolo_encode.core.summary import Finding, Summary
-from yolo_encode.core.views import Size, View, twin_name
+from yolo_encode.core.views import Size, View, flipped_name
 from yolo_encode.encoders.encoder import Encoder
 from yolo_encode.encoders.layouts import Layout
 from yolo_encode.encoders.rows import ROW_WIDTH, Rows
@@ -168,7 +168,7 @@ class Cache:
         """Return the view of that name, or the first; with `flip`, its mirrored or plain twin."""
         name = name or self.views[0]
         if flip is not None:
-            name = twin_name(name, flip)
+            name = flipped_name(name, flip)
         if name not in self._store.views:
             raise no_such_view(name, self.views)
         return self._store.views[name]

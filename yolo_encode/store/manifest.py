@@ -11,8 +11,7 @@ import msgspec
 from xxhash import xxh3_128_hexdigest
 
 from yolo_encode.core.anchors import Anchors
-from yolo_encode.core.lookups import Lookup
-from yolo_encode.core.summary import Summary
+from yolo_encode.core.summary import Lookup, Summary
 from yolo_encode.images.layouts import Search
 from yolo_encode.images.locate import FoundImages
 from yolo_encode.store.options import Settings

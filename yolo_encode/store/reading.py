@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from yolo_encode.core.annotations import BoxColumns
 from yolo_encode.core.summary import Finding
-from yolo_encode.core.views import twin_name
+from yolo_encode.core.views import flipped_name
 from yolo_encode.store import schema
 from yolo_encode.store.columns import Column, Stamp, Strings
 from yolo_encode.store.contents import Contents, with_contents
@@ -123,5 +123,5 @@ def _reopen(contents: Contents, views: list[str], checked: dict[str, Stamp | Non
 
 
 def no_such_view(name: str, views: list[str]) -> UsageError:
-    advice = " Build it with --flip." if twin_name(name, flip=False) in views else ""
+    advice = " Build it with --flip." if flipped_name(name, flip=False) in views else ""
     return UsageError(f"The store has no view {quote(name)}, only {join_truncated(views)}.{advice}")

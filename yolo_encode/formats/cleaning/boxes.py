@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from yolo_encode.core.annotations import Kind
 from yolo_encode.core.summary import Finding
 from yolo_encode.formats.cleaning.images import CleanImages
-from yolo_encode.formats.parsed import Parsed, listed, refuse_normalised
+from yolo_encode.formats.parsed import Parsed, format_box, refuse_normalised
 from yolo_encode.support.arrays import hashed
 from yolo_encode.support.parallel import in_threads
 from yolo_encode.support.text import quote
@@ -43,16 +43,16 @@ def clean_boxes(
     source: Parsed, source_index: int, path: str, images: CleanImages, labels: list[int]
 ) -> CleanBoxes:
     """Drop the invalid and unlisted boxes. `labels` has the class of each source name, or -1."""
-    refuse_normalised(path, source.numbers)
+    refuse_normalised(path, source.corners)
     checker = _BoxChecker(source, images, labels)
     faults = [fault for block in in_threads(checker.check, checker.blocks()) for fault in block]
     faults.sort(key=lambda fault: (fault.kind == "clipped", fault.box))
     findings, box_faults = [], []
     for box, kind, cause in faults:
-        image, name = int(source.image[box]), source.name[box]
+        image, name = int(source.image[box]), source.name_index[box]
         called = f" {quote(source.names[name])}" if name >= 0 else ""
-        numbers = source.written(box) if source.written else listed(source.numbers[box])
-        text = f"{source.name_box(box)}{called} {numbers}: {cause}{images.hints.get(image, '')}"
+        numbers = source.written(box) if source.written else format_box(source.corners[box])
+        text = f"{source.describe_box(box)}{called} {numbers}: {cause}{images.hints.get(image, '')}"
         label_file = source.label_files[image] if image >= 0 else ""
         findings.append(Finding(kind, source_index, label_file, text))
         if image < 0 or images.usable[image]:
@@ -60,7 +60,7 @@ def clean_boxes(
 
     valid, is_listed = checker.valid, checker.label >= 0
     unlisted: Counter[str] = Counter()
-    by_name = np.bincount(source.name[checker.order[valid & ~is_listed]])
+    by_name = np.bincount(source.name_index[checker.order[valid & ~is_listed]])
     for index in np.flatnonzero(by_name):
         unlisted[source.names[index]] += int(by_name[index])
     columns: list[NDArray[Any]] = [checker.image, checker.xyxy, checker.label, checker.kind]
@@ -103,9 +103,9 @@ class _BoxChecker:
     def check(self, block: slice) -> list[_Fault]:
         """Fill one block of the columns, and return what is wrong with its boxes."""
         source, image, order = self._source, self.image[block], self.order[block]
-        name, kind = source.name[order], source.kind[order]
+        name, kind = source.name_index[order], source.kind[order]
         label, size = self._label_of[name], self._sizes.take(image, axis=1)
-        written = source.numbers.take(order, axis=0).T.copy()
+        written = source.corners.take(order, axis=0).T.copy()
         with np.errstate(invalid="ignore", over="ignore"):
             corners = source.to_pixels(written)
             clipped = np.minimum(np.maximum(corners, 0), np.vstack([size, size]))
@@ -125,7 +125,7 @@ class _BoxChecker:
 
         group = (image * (int(self._label_of.max()) + 1) + label) * len(Kind) + kind
         for i, original in _find_duplicates(group, clipped, among=valid & (label >= 0)).items():
-            cause = f"it repeats {source.name_box(order.item(original))}"
+            cause = f"it repeats {source.describe_box(order.item(original))}"
             faults.append(_Fault(order.item(i), "invalid", cause))
             valid[i] = False
         for i in np.flatnonzero(valid & (label >= 0) & (overhang > 1)).tolist():

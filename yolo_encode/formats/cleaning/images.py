@@ -9,8 +9,7 @@ from pathlib import PurePath
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_encode.core.lookups import Lookup
-from yolo_encode.core.summary import Finding
+from yolo_encode.core.summary import Finding, Lookup
 from yolo_encode.core.views import Size
 from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.parsed import Parsed
@@ -58,8 +57,10 @@ def clean_images(
     def boxes_of(entry: EntryId) -> frozenset[tuple[object, ...]]:
         source, (order, images) = sources[entry[0]], sort_by_image(entry[0])
         boxes = order[slice(*images.searchsorted([entry[1], entry[1] + 1]))]
-        names = [source.names[name] if name >= 0 else "" for name in source.name[boxes].tolist()]
-        return frozenset(zip(names, map(bytes, source.numbers[boxes]), strict=True))
+        names = [
+            source.names[name] if name >= 0 else "" for name in source.name_index[boxes].tolist()
+        ]
+        return frozenset(zip(names, map(bytes, source.corners[boxes]), strict=True))
 
     def remarks(pairs: dict[EntryId, EntryId], number: int, text: str) -> dict[int, str]:
         """For each entry of one source, fill into `text` the other entry that it is paired with."""
@@ -89,7 +90,7 @@ def clean_images(
 
 def _describe(source: Parsed, image: int) -> str:
     image_id, name = quote(source.ids[image]), quote(source.file_names[image])
-    return f"{source.name_image(image)} (id {image_id}, {name})"
+    return f"{source.describe_image(image)} (id {image_id}, {name})"
 
 
 def _clean_source(
@@ -194,7 +195,7 @@ def _overflowing(source: Parsed, sizes: NDArray[np.float64]) -> NDArray[np.bool_
 
     def of_block(start: int) -> NDArray[np.int64]:
         block = slice(start, start + _BLOCK)
-        image, corners = source.image[block], source.numbers[block]
+        image, corners = source.image[block], source.corners[block]
         return image[(corners[:, 2] > right[image]) | (corners[:, 3] > bottom[image])]
 
     found = np.zeros(len(sizes), bool)

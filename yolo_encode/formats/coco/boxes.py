@@ -13,7 +13,7 @@ from yolo_encode.formats.bbox import NO_BOX, Floats, enclosing_rotated, to_corne
 from yolo_encode.formats.coco.columns import Ids, flag_column, float_column, id_column, narrow_ids
 from yolo_encode.formats.coco.pieces import Annotation
 from yolo_encode.formats.coco.segmentations import BoxSample, enclosing_box, sample_boxes
-from yolo_encode.formats.parsed import BadFile, flag, number
+from yolo_encode.formats.parsed import BadFile, parse_flag, parse_number
 from yolo_encode.support.text import quote
 
 # detectron2's BoxMode, in the order of its numbers.
@@ -54,7 +54,7 @@ def parse_boxes(annotations: list[Annotation[Any]], form: str, sample_size: int)
     for i in map(int, sorted(unusual)):
         annotation = annotations[i]
         try:
-            if annotation.ignore and flag(annotation.ignore, "ignore") and not crowd[i]:
+            if annotation.ignore and parse_flag(annotation.ignore, "ignore") and not crowd[i]:
                 kind[i] = Kind.DIFFICULT
             mode = _box_mode(annotation.bbox_mode)
             box = _unusual_corners(annotation, numbers[i].tolist(), corners[i].tolist(), mode)
@@ -103,7 +103,7 @@ def _unusual_corners(
     if mode == "XYWHA_ABS":
         if not isinstance(bbox, list) or len(bbox) != 5:
             return NO_BOX
-        cx, cy, w, h, degrees = map(number, bbox)
+        cx, cy, w, h, degrees = map(parse_number, bbox)
         return enclosing_rotated(cx, cy, w, h, math.radians(degrees))
     x1, y1, x2, y2 = numbers if mode else corners
     if mode.startswith("XYWH"):
@@ -120,7 +120,7 @@ def _rotation(annotation: Annotation[Any]) -> float:
     if isinstance(attributes, list):  # as CVAT's server lists them
         attributes = {str(a.get("name")): a.get("value") for a in attributes if isinstance(a, dict)}
     given = attributes.get("rotation") if isinstance(attributes, dict) else None
-    if not given or isinstance(given, bool) or not math.isfinite(degrees := number(given)):
+    if not given or isinstance(given, bool) or not math.isfinite(degrees := parse_number(given)):
         return 0
     # A rotated ellipse is exported as a mask, whose bbox already encloses it.
     return 0 if b'"counts"' in bytes(annotation.segmentation) else degrees % 180

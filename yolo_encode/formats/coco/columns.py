@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_encode.formats.parsed import BadFile, flag, number
+from yolo_encode.formats.parsed import BadFile, parse_flag, parse_number
 
 Ids = NDArray[Any]
 """Integers if every id is an integer, and otherwise objects: strings, and None for no id."""
@@ -26,14 +26,14 @@ def float_column(values: Sequence[Any], describe: Describe) -> NDArray[np.float6
     try:  # twice as fast as np.array, which would also take None and misread some strings
         return np.frombuffer(struct.pack(f"{len(values)}d", *values))
     except (struct.error, OverflowError):
-        return np.array(_convert_each(number, values, describe), np.float64)
+        return np.array(_convert_each(parse_number, values, describe), np.float64)
 
 
 def flag_column(values: Sequence[Any], key: str, describe: Describe) -> NDArray[np.bool_]:
     try:
         return np.frombuffer(bytes(values), np.uint8) > 0
     except (TypeError, ValueError):
-        return np.array(_convert_each(lambda value: flag(value, key), values, describe), bool)
+        return np.array(_convert_each(lambda value: parse_flag(value, key), values, describe), bool)
 
 
 def _convert_each(convert: Callable[[Any], Any], values: Sequence[Any], describe: Describe) -> Any:

@@ -23,7 +23,7 @@ from yolo_encode.formats.coco.pieces import (
 )
 from yolo_encode.formats.coco.segmentations import refuse_boxes_off_polygons
 from yolo_encode.formats.coco.source import JsonFile
-from yolo_encode.formats.parsed import BadFile, Parsed, listed, refuse_normalised
+from yolo_encode.formats.parsed import BadFile, Parsed, format_box, refuse_normalised
 from yolo_encode.support.parallel import Progress
 from yolo_encode.support.text import clean_name, quote
 
@@ -111,7 +111,7 @@ def _join_pieces(path: str, pieces: list[_ParsedPiece], given_form: str | None) 
 
     id_columns = [(part.ids, part.image_ids, part.category_ids) for part in boxes]
 
-    def name_box(box: int) -> str:
+    def describe_box(box: int) -> str:
         part = bisect_right(starts, box) - 1
         ids = (quote(column.item(box - starts[part])) for column in id_columns[part])
         return "annotation {} (id {}, image_id {}, category_id {})".format(box + 1, *ids)
@@ -124,17 +124,17 @@ def _join_pieces(path: str, pieces: list[_ParsedPiece], given_form: str | None) 
         label_files=[""] * len(ids),
         sizes=sizes,
         boxes_read=sum(piece.boxes_read for piece in pieces),
-        numbers=corners,
+        corners=corners,
         image=image,
-        name=columns.look_up_ids(
+        name_index=columns.look_up_ids(
             [part.category_ids for part in boxes], columns.id_column([*names])
         ),
         kind=np.concatenate([part.kind for part in boxes]),
         names=list(names.values()),
         category_ids=list(names),
         bad_images=dict.fromkeys(without_id, "it has no id"),
-        name_box=name_box,
-        written=lambda box: written.get(box) or listed(from_corners(corners[[box]], form)[0]),
+        describe_box=describe_box,
+        written=lambda box: written.get(box) or format_box(from_corners(corners[[box]], form)[0]),
         nameless="its category is unknown or has no name",
     )
 

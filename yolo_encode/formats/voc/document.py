@@ -15,7 +15,7 @@ from lxml import etree
 from lxml.etree import _Element as Element
 
 from yolo_encode.formats.bbox import NO_BOX, enclosing_rotated
-from yolo_encode.formats.parsed import BadFile, number
+from yolo_encode.formats.parsed import BadFile, parse_number
 from yolo_encode.support.text import quote, to_text
 
 Texts = Sequence[str]
@@ -182,11 +182,11 @@ def _child_texts(element: Element, tags: tuple[str, ...]) -> list[str]:
 def _enclosing_box(outline: Element) -> list[float]:
     if _TAG_NAME[outline.tag] == "robndbox":
         return enclosing_rotated(
-            *map(number, _child_texts(outline, ("cx", "cy", "w", "h", "angle")))
+            *map(parse_number, _child_texts(outline, ("cx", "cy", "w", "h", "angle")))
         )
     # Points are <x1>, <y1>, <x2> ..., or <pt><x/><y/></pt>.
     leaves = [(_TAG_NAME[leaf.tag].rstrip("0123456789"), leaf.text) for leaf in outline.iter()]
-    xs, ys = ([number(text) for tag, text in leaves if tag == axis] for axis in "xy")
+    xs, ys = ([parse_number(text) for tag, text in leaves if tag == axis] for axis in "xy")
     if not xs or len(xs) != len(ys) or not all(map(math.isfinite, xs + ys)):
         return NO_BOX
     return [min(xs), min(ys), max(xs), max(ys)]

@@ -10,7 +10,7 @@ import numpy as np
 from yolo_encode.formats.bbox import Floats, enclosing_rotated
 from yolo_encode.formats.files import image_ids, storable
 from yolo_encode.formats.options import ReadOptions
-from yolo_encode.formats.parsed import BadFile, Parsed, flag, number
+from yolo_encode.formats.parsed import BadFile, Parsed, parse_flag, parse_number
 from yolo_encode.formats.voc.document import BOX_TEXTS, IMAGE_TEXTS, Texts, XmlReader
 from yolo_encode.formats.voc.source import VocFolder
 from yolo_encode.support.parallel import Progress, in_processes
@@ -58,15 +58,15 @@ def parse_voc(source: VocFolder, options: ReadOptions, progress: Progress) -> Pa
         sizes=columns.sizes,
         boxes_read=sum(columns.counts),
         to_pixels=lambda corners: corners - _shift(corners, pixels),
-        numbers=numbers,
+        corners=numbers,
         image=image,
-        name=np.array([codes[name] for name in columns.names], np.int64),
+        name_index=np.array([codes[name] for name in columns.names], np.int64),
         kind=difficult.astype(np.uint8),
         names=names,
         other_names=lambda: _names_in(source.read(source.unread), reader),
         bad_files=[("", problem) for problem in source.problems] + columns.bad_files,
         notes=source.notes,
-        name_box=lambda box: f"object {box - np.searchsorted(image, image[box]) + 1}",
+        describe_box=lambda box: f"object {box - np.searchsorted(image, image[box]) + 1}",
     )
 
 
@@ -125,11 +125,11 @@ def _parse_files(source: VocFolder, reader: XmlReader, start: int) -> _Columns:
 
 def _as_numbers(files: Collection[Texts]) -> tuple[Floats, Floats]:
     """Convert the texts to the `sizes` and `values` of `_Columns`."""
-    as_number = cache(number)  # the same few hundred texts come again and again
+    as_number = cache(parse_number)  # the same few hundred texts come again and again
     sizes = [as_number(text) for texts in files for text in texts[1:IMAGE_TEXTS]]
     boxes = [*chain.from_iterable(texts[IMAGE_TEXTS:] for texts in files)]
     _, flags, *others = (boxes[column::BOX_TEXTS] for column in range(BOX_TEXTS))
-    difficult = [*map(cache(partial(flag, what="<difficult>")), flags)]
+    difficult = [*map(cache(partial(parse_flag, what="<difficult>")), flags)]
     columns = [difficult, *([*map(as_number, texts)] for texts in others)]
     return np.array(sizes, np.float64).reshape(-1, 2), np.array(columns, np.float64).T
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from yolo_encode.formats.bbox import NO_BOX
-from yolo_encode.formats.parsed import BadFile, number
+from yolo_encode.formats.parsed import BadFile, parse_number
 from yolo_encode.support.text import quote, to_text
 
 Row = list[float]  # the class, four numbers, the line's number, and 1 for a polygon
@@ -59,7 +59,7 @@ def _split_words(line: str) -> list[str]:
 
 
 def _parse_word(word: str) -> float:
-    if math.isnan(value := number(re.sub(r"\A([-+]?\d),(?=\d)", r"\1.", word))):
+    if math.isnan(value := parse_number(re.sub(r"\A([-+]?\d),(?=\d)", r"\1.", word))):
         raise BadFile(f"{quote(word)} is not a number. A line is `class cx cy w h`")
     return value
 

@@ -72,9 +72,11 @@ def parse_yolo(source: YoloSet, options: ReadOptions, progress: Progress) -> Par
         label_files=label_files,
         sizes=sizes,
         boxes_read=len(table),
-        numbers=_pixel_corners(source, table[:, 1:5], is_polygon, sizes[image], options.bbox),
+        corners=_pixel_corners(source, table[:, 1:5], is_polygon, sizes[image], options.bbox),
         image=image,
-        name=np.array([index_of.get(class_id, -1) for class_id in class_ids.tolist()], np.int64),
+        name_index=np.array(
+            [index_of.get(class_id, -1) for class_id in class_ids.tolist()], np.int64
+        ),
         kind=np.zeros(len(table), np.uint8),
         names=list(names.values()),
         category_ids=list(names),
@@ -83,7 +85,7 @@ def parse_yolo(source: YoloSet, options: ReadOptions, progress: Progress) -> Par
         bad_files=source.bad_files + bad_files,
         bad_images=bad_images,
         notes=notes,
-        name_box=lambda box: f"line {line_numbers[box]:.0f}",
+        describe_box=lambda box: f"line {line_numbers[box]:.0f}",
         nameless="its first number is none of the dataset's classes",
         written=lambda box: f"[{' '.join(f'{x:.10g}' for x in table[box, :5].tolist())}]",
     )
