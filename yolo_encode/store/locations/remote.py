@@ -183,8 +183,15 @@ class _Bar(tqdm):  # type: ignore[type-arg]
 
 def _progress_bar(total_bytes: int, label: str) -> _Bar:
     seconds = 0.2 if sys.stderr.isatty() else 5  # a log keeps every update
-    style = {"unit": "B", "unit_scale": True, "delay": PROGRESS_DELAY, "mininterval": seconds}
-    return _Bar(desc=label, total=total_bytes, **style)
+    return _Bar(
+        None,
+        label,
+        total_bytes,
+        unit="B",
+        unit_scale=True,
+        delay=PROGRESS_DELAY,
+        mininterval=seconds,
+    )
 
 
 def _lock(path: Path) -> Any:
