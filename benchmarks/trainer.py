@@ -46,7 +46,7 @@ class Runs:
     space: Workspace
     scratch: Path
 
-    def measure(self, name: str, side: str, data: Photos | Path, **arguments: Any) -> float:
+    def measure(self, name: str, side: str, data: Photos | Path, /, **arguments: Any) -> float:
         """Run a function of trainer_runs.py for "ours" or "theirs"."""
         yaml = self._yaml(data) if isinstance(data, Photos) else data
         quiet = {"device": "cpu", "val": False, "plots": False, "project": str(self.scratch)}
