@@ -111,6 +111,9 @@ def test_rows_are_encoded_only_for_a_loop_that_uses_them(views_store, monkeypatc
     assert (threads[0], len(threads)) == (threading.main_thread(), 10)
     assert threads.count(threading.main_thread()) <= 4  # the rest were encoded ahead
     assert contents(unused) == used
+    loader.set_epoch(0)
+    (batch := next(iter(loader))).boxes.xyxy.zero_()
+    assert batch.rows.table.cpu().equal(unused[0].rows.table)
 
 
 def test_what_is_kept_of_a_batch_is_never_overwritten(views_store):

@@ -92,6 +92,7 @@ class BatchBuilder:
         grid = cache.encoder.grid(views[0].size)
         images, moved = self._augment(job, views[0]) if job.pool else self._place(indices, views)
         boxes = cache.input_boxes(indices, names) if moved is None else moved
+        arrays = [np.array(column) for column in boxes.numpy()]  # a loop may change them in place
 
         def encode_rows() -> Rows:
             if moved is None:
@@ -102,7 +103,6 @@ class BatchBuilder:
             self.rows_wanted = True
             return encode_rows().to(transfer.device)
 
-        arrays = [*boxes]
         if self.rows_wanted:
             rows = encode_rows()
             arrays += [rows.table, rows.offsets]

@@ -33,7 +33,7 @@ class Prefetcher:
         """Start `work` on each index below `count`. Call the result to wait for all, in order."""
         step = min(max(count // self._threads, 1), _MAX_TASK_IMAGES)
         tasks = (map(work, range(count)[i : i + step]) for i in range(0, count, step))
-        parts = [self.submit(partial(list, task)) for task in tasks]
+        parts = [self.submit(partial(list[Result], task)) for task in tasks]
         return lambda: [result for wait in parts for result in wait()]
 
     def prefetch(self, build: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result]:
