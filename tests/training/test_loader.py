@@ -208,7 +208,7 @@ def test_a_bad_image_is_named_and_ends_the_threads(tmp_path, out, augment):
 
 
 def test_memory_is_bounded_and_does_not_grow(views_store, monkeypatch):
-    monkeypatch.setattr(builder, "POOL_SIZE", 8)
+    monkeypatch.setattr(builder, "MAX_POOL_IMAGES", 8)
     cache = ye.open(views_store, views="160x128")
     loader = ye.Loader(cache, 4, augment=ye.Augment(), threads=2, indices=[*range(48)] * 2)
     next(iter(loader))  # imports and tables

@@ -32,8 +32,8 @@ from yolo_encode.training.transfer import DeviceTransfer
 
 # Where torch takes over ten times as long as OpenCV to warp and colour an image.
 OPENCV_DEVICES = ("cpu",)
-# Mosaic and mixup draw from the latest batches, up to this many images. They are loaded anyway.
-POOL_SIZE = 64
+# Mosaic and mixup draw from the latest batches, which are loaded anyway, up to these limits.
+MAX_POOL_IMAGES, MAX_POOL_BATCHES = 64, 8
 
 ImageWork = Callable[[], Tensor]
 """What is left for the device to do, once the host's work on the pixels is done."""
@@ -71,8 +71,8 @@ class BatchBuilder:
     def jobs(self, steps: Iterable[Step], batch_size: int) -> Iterator[Job]:
         """Start loading each step's images. Doing so in order makes the pools reproducible."""
         mixes = self.augment and (self.augment.mosaic or self.augment.mixup)
-        recent: deque[tuple[Size, Callable[[], list[Source]]]]
-        recent = deque(maxlen=max(POOL_SIZE // batch_size, 1) if mixes else 1)
+        batches = min(max(MAX_POOL_IMAGES // batch_size, 1), MAX_POOL_BATCHES) if mixes else 1
+        recent = deque[tuple[Size, Callable[[], list[Source]]]](maxlen=batches)
         for step in steps:
             size = self.cache.view(step.keys[0].view).size
             indices = [key.number for key in step.keys]
@@ -132,7 +132,7 @@ class BatchBuilder:
     def _load_source(self, keys: list[Key], step_boxes: Callable[[], BoxColumns], i: int) -> Source:
         cache, index, view = self.cache, keys[i].number, self.cache.view(keys[i].view)
         image: Array
-        boxes = step_boxes().of_images(np.array([i]))
+        boxes = _boxes_of_image(step_boxes(), i)
         if self.transform is None:
             image = self.reader.unplaced(index, view)
         else:
@@ -181,3 +181,10 @@ class BatchBuilder:
             return pool[i].image
 
         return render_batch(params, Atlas(params, on_device), self.transfer.upload)
+
+
+def _boxes_of_image(boxes: BoxColumns, i: int) -> BoxColumns:
+    """Do what `of_images([i])` does, several times as fast."""
+    offsets = boxes.offsets[i : i + 2]
+    columns = {name: getattr(boxes, name)[slice(*offsets)] for name in ("xyxy", "labels", "kinds")}
+    return BoxColumns(sizes=boxes.sizes[i : i + 1], offsets=offsets - offsets[0], **columns)

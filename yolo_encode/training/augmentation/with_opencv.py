@@ -25,7 +25,7 @@ class OpenCVRenderer:
     """
 
     def __init__(self, params: AugmentParams, pool: Sequence[Pixels]) -> None:
-        self._params, self._pool = params, pool
+        self._params = params
         sizes = np.array([image.shape[1::-1] for image in pool])[params.source]
         to_source = affine(sizes, 0) @ np.linalg.inv(params.tile_maps)
 
@@ -37,20 +37,26 @@ class OpenCVRenderer:
         shown = bounds(to_source, (start + end) / 2, (end - start) / 2)
         low = (np.floor(shown[..., :2]) - 1).clip(0, sizes).astype(int)
         high = (np.ceil(shown[..., 2:]) + 1).clip(0, sizes).astype(int)
-        self._shows = (params.source != NO_TILE) & ((end > start) & (high > low)).all(axis=-1)
+        shows = (params.source != NO_TILE) & ((end > start) & (high > low)).all(axis=-1)
 
         # OpenCV counts from the centre of the first pixel, on both sides.
         from_region = affine(np.ones_like(start), start + 0.5)
         to_crop = affine(np.ones_like(low), -low - 0.5)
-        self._maps = (to_crop @ to_source @ from_region)[..., :2, :]
-        self._regions = regions.tolist()
-        self._crops = np.concatenate([low, high], axis=-1).tolist()
+        maps = (to_crop @ to_source @ from_region)[..., :2, :]
+
+        # For each layer: the crop of each tile that shows, the map to it, and the tile's region.
+        self._tiles: list[list[tuple[Pixels, Floats, list[int]]]] = [[] for _ in params.image]
+        table = np.concatenate([params.source[..., None], low, high, regions], axis=-1)[shows]
+        rows = zip(np.nonzero(shows)[0].tolist(), maps[shows], table.tolist(), strict=True)
+        for layer, matrix, (source, x1, y1, x2, y2, *region) in rows:
+            self._tiles[layer].append((pool[source][y1:y2, x1:x2], matrix, region))
+        self._last_layer = {image: layer for layer, image in enumerate(params.image.tolist())}
 
     def render(self, index: int, out: Pixels) -> None:
         """Write one image of the batch into the `[3, H, W]` planes `out`."""
         params, shape = self._params, out.shape[1:]
         self._draw_layer(index, canvas := _buffer("canvas", *shape, 4))
-        for layer in np.flatnonzero(params.image == index)[1:]:
+        if (layer := self._last_layer[index]) != index:
             self._draw_layer(layer, mixed := _buffer("mixed", *shape, 4))
             weight = params.weight[layer]
             cv2.addWeighted(canvas, 1 - weight, mixed, weight, 0, dst=canvas)
@@ -63,23 +69,18 @@ class OpenCVRenderer:
     def _draw_layer(self, layer: int, canvas: Pixels) -> None:
         canvas.fill(PADDING)
         warp = _warp_slanted if self._params.slanted else _warp
-        for quadrant in np.flatnonzero(self._shows[layer]).tolist():
-            x1, y1, x2, y2 = self._regions[layer][quadrant]
-            warp(self._crop(layer, quadrant), self._maps[layer, quadrant], canvas[y1:y2, x1:x2])
-
-    def _crop(self, layer: int, quadrant: int) -> Pixels:
-        x1, y1, x2, y2 = self._crops[layer][quadrant]
-        pixels = self._pool[self._params.source[layer, quadrant]][y1:y2, x1:x2]
-        crop = _buffer("crop", y2 - y1, x2 - x1, 4)
-        cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA, crop)
-        return crop
+        for pixels, to_crop, (x1, y1, x2, y2) in self._tiles[layer]:
+            crop = _buffer("crop", *pixels.shape[:2], 4)
+            cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA, crop)
+            warp(crop, to_crop, canvas[y1:y2, x1:x2])
 
 
 def _buffer(name: str, *shape: int) -> Pixels:
     """Reuse this thread's memory, as touching new memory can take longer than the work on it."""
-    if len(getattr(_buffers, name, ())) < math.prod(shape):
-        setattr(_buffers, name, np.empty(math.prod(shape), np.uint8))
-    return np.ndarray(shape, np.uint8, buffer=getattr(_buffers, name))
+    memory = getattr(_buffers, name, b"")
+    if len(memory) < math.prod(shape):
+        setattr(_buffers, name, memory := np.empty(math.prod(shape), np.uint8))
+    return np.ndarray(shape, np.uint8, memory)
 
 
 def _warp(crop: Pixels, to_crop: Floats, region: Pixels) -> None:
