@@ -86,8 +86,8 @@ def on_two_ranks(work, store, folder):
 
     def run(rank):
         def join():
-            place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2}
-            os.environ.update({name: str(value) for name, value in place.items()})
+            variables = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2}
+            os.environ.update({name: str(value) for name, value in variables.items()})
             os.environ.update(GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
             distributed.init_process_group("gloo", f"file://{folder}/meet", rank=rank, world_size=2)
             return rank
