@@ -14,7 +14,7 @@ import yolo_encode as ye
 from tests.helpers import SAMPLE, annotation, coco_file, image, refusal, run, run_json, tree, write
 from yolo_encode.core.tiles import tile_windows
 from yolo_encode.images import decoding
-from yolo_encode.pipeline import pixels, tiles
+from yolo_encode.pipeline import store_images, tiles
 from yolo_encode.store import schema
 from yolo_encode.support import parallel
 
@@ -252,9 +252,9 @@ def test_tiles_that_would_hold_no_box_or_too_many_are_refused(monkeypatch):
 
 
 def test_huge_photos_are_held_one_at_a_time(monkeypatch):
-    for module in (parallel, pixels):
+    for module in (parallel, store_images):
         monkeypatch.setattr(module, "cores", lambda: 4)
-    monkeypatch.setattr(pixels, "_DECODED_BYTES", 3 * 100 * 100)
+    monkeypatch.setattr(store_images, "_DECODED_BYTES", 3 * 100 * 100)
     held, photos, decode = [], [], decoding.decode_bytes
 
     def watched(*args):

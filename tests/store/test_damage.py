@@ -21,6 +21,7 @@ from tests.helpers import (
 )
 from yolo_encode import StoreError
 from yolo_encode.pipeline import batching
+from yolo_encode.store import columns
 
 HARM = {
     "deleted": os.unlink,
@@ -36,6 +37,12 @@ def command(tmp_path, out):
     arguments = ["coco", source, "-o", out, "--size", 32, "--encoder", "v1", "--device", "cpu"]
     run_json(*arguments)
     return arguments
+
+
+@pytest.fixture(params=["copied", "too large to copy"])
+def columns_of_any_size(request, monkeypatch):
+    if request.param != "copied":
+        monkeypatch.setattr(columns, "_MAX_COPY_BYTES", 0)
 
 
 @pytest.mark.parametrize("harm", HARM)
@@ -56,6 +63,7 @@ def test_each_file_in_turn(command, out, harm):
         assert tree(out) == whole
 
 
+@pytest.mark.usefixtures("columns_of_any_size")
 @pytest.mark.parametrize("harm", ["cut", "altered"])
 def test_damage_under_an_open_reader(command, out, harm):
     cache = yolo_encode.open(out)
@@ -123,6 +131,7 @@ def test_info_shows_classes_arrays_and_every_finding(tmp_path, out):
         assert words in text
 
 
+@pytest.mark.usefixtures("columns_of_any_size")
 @pytest.mark.parametrize("augment", [None, yolo_encode.Augment()], ids=["plain", "augmented"])
 @pytest.mark.parametrize("name", ["pixels/c/0/0/0/0", "boxes/xyxy/c/0/0", TABLE])
 def test_a_file_that_is_cut_just_after_its_check_is_an_error(out, name, augment, monkeypatch):

@@ -141,8 +141,9 @@ def test_returned_tensors_are_the_callers_own(views_store):
     assert torch.equal(cache[0][8], kept)
 
 
-def test_what_is_read_for_a_batch_equals_the_mapped_columns(views_store, monkeypatch):
-    monkeypatch.setattr(columns, "_MAX_READ_BYTES", 20)
+@pytest.mark.parametrize("max_bytes", [0, 500, 1 << 20])
+def test_what_is_read_for_a_batch_equals_the_whole_columns(views_store, max_bytes, monkeypatch):
+    monkeypatch.setattr(columns, "_MAX_COPY_BYTES", max_bytes)
     cache, indices = yolo_encode.open(views_store), [5, 3, 0, 5, 47]
     for field, column in vars(cache.boxes.of_images(np.array(indices))).items():
         read = getattr(cache.read_boxes([5, 3, 0, 5, -1]), field)
@@ -159,6 +160,7 @@ def test_what_is_read_for_a_batch_equals_the_mapped_columns(views_store, monkeyp
 
 def test_without_pread_a_store_reads_the_same(views_store, monkeypatch):
     expected = yolo_encode.open(views_store).rows([7, 2]).table
+    monkeypatch.setattr(columns, "_MAX_COPY_BYTES", 0)
     monkeypatch.setattr(columns, "_pread", columns._read_mapped)
     assert np.array_equal(yolo_encode.open(views_store).rows([7, 2]).table, expected)
 

@@ -22,7 +22,6 @@ from yolo_encode.support.text import count
 if TYPE_CHECKING:
     from yolo_encode.inspection.verify import Verdict
     from yolo_encode.store.cache import Cache
-    from yolo_encode.store.reading import Store
 
 _MAX_LISTED = 20
 _view = option("--view", help="Such as 416x416-flip. [default: the store's first]")
@@ -34,7 +33,7 @@ _font = option("--font", type=click.Path(exists=True), help="A font file, for ot
 def info(store: str, as_json: bool) -> None:
     """Show a store's settings, classes, arrays and findings."""
     from yolo_encode.inspection.info import describe
-    from yolo_encode.store.reading import open_store
+    from yolo_encode.store.cache import open_store
 
     opened = open_store(locate(store), views=[])
     if as_json:
@@ -43,7 +42,7 @@ def info(store: str, as_json: bool) -> None:
         terminal.echo(_info_lines(opened))
 
 
-def _info_lines(store: "Store") -> Iterator[str]:
+def _info_lines(store: "Cache") -> Iterator[str]:
     from yolo_encode.inspection.info import count_classes, format_setting, list_arrays
 
     manifest, settings = store.manifest, store.manifest.settings
@@ -215,7 +214,7 @@ def diff(
     """Say which images, boxes, classes and settings changed."""
     from yolo_encode.inspection.diff import render_text
     from yolo_encode.inspection.diff.difference import Difference
-    from yolo_encode.store.reading import open_store
+    from yolo_encode.store.cache import open_store
 
     if as_json and markdown:
         raise UsageError("Give --json or --markdown, not both.")

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from PIL.ImageFont import FreeTypeFont, truetype
 
 from yolo_encode.core.views import Size, View
-from yolo_encode.store.images import Pictures
+from yolo_encode.store.images import ImageReader
 from yolo_encode.support.errors import InputError, UsageError
 
 Colour = tuple[int, int, int]
@@ -95,7 +95,7 @@ def _draw_box(pen: ImageDraw.ImageDraw, mark: Mark) -> None:
         pen.line((x1, y2, x2, y1), mark.colour, 2)
 
 
-def load_image(images: Pictures, index: int, size: Size, zoom: float) -> Image.Image | None:
+def load_image(images: ImageReader, index: int, size: Size, zoom: float) -> Image.Image | None:
     """Load an image of that source `size`, sharp enough to show at `zoom`, if there is one."""
     zoom = min(zoom, 1, _MAX_LOADED_SIDE / max(size))
     width, height = (max(round(side * zoom), 1) for side in size)

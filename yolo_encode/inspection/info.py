@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from yolo_encode.store.cache import Cache
 from yolo_encode.store.contents import Contents
 from yolo_encode.store.manifest import plain
-from yolo_encode.store.reading import Store
 
 
-def describe(store: Store) -> dict[str, Any]:
+def describe(store: Cache) -> dict[str, Any]:
     """Gather all that `info --json` prints."""
     manifest = plain(store.manifest)
     summary = manifest.pop("summary")
@@ -20,9 +20,9 @@ def describe(store: Store) -> dict[str, Any]:
     return {**manifest, **summary, **details, "findings": plain(store.findings())}
 
 
-def count_classes(store: Store) -> list[dict[str, Any]]:
+def count_classes(store: Cache) -> list[dict[str, Any]]:
     """Count each class's kept boxes, and those left out as difficult or crowd."""
-    boxes, classes = store.boxes(), store.manifest.classes
+    boxes, classes = store.boxes, store.manifest.classes
     is_kept = boxes.kept(store.manifest.settings.kept_kinds)
     kept = np.bincount(boxes.labels[is_kept], minlength=len(classes))
     left_out = np.bincount(boxes.labels[~is_kept], minlength=len(classes))

@@ -10,11 +10,11 @@ from yolo_encode.images.decoding import Picture
 from yolo_encode.images.headers import UPRIGHT
 from yolo_encode.pipeline.batching import Job
 from yolo_encode.pipeline.devices import Device
+from yolo_encode.store.cache import Cache
 from yolo_encode.store.contents import Contents, with_contents
-from yolo_encode.store.images import Pictures
+from yolo_encode.store.images import ImageReader
 from yolo_encode.store.locations.folder import Location
 from yolo_encode.store.manifest import ENCODER_VERSION, SAME_ROWS_SINCE
-from yolo_encode.store.reading import Store
 from yolo_encode.support.arrays import Array
 from yolo_encode.support.errors import Damaged, InputError
 from yolo_encode.support.files import Paths, stream_digest
@@ -46,9 +46,9 @@ def verify(
         verdict = Verdict(_damaged_files(contents, progress), files=len(contents.files) + 2)
         if verdict.damage:
             return verdict
-        store = Store(contents)
+        store = Cache(contents)
         if SAME_ROWS_SINCE <= store.manifest.encoder_version <= ENCODER_VERSION:
-            for view in progress(store.views.values(), len(store.views), "Encoding"):
+            for view in progress(map(store.view, store.views), len(store.views), "Encoding"):
                 verdict.damage += _wrong_rows(store, view)
                 verdict.views_encoded += 1
         _check_images(store, image_dirs, verdict, progress)
@@ -75,10 +75,10 @@ def _damaged_files(contents: Contents, progress: Progress) -> list[str]:
     return [*wrong_sizes.values(), *filter(None, hashed)]
 
 
-def _wrong_rows(store: Store, view: View) -> list[str]:
+def _wrong_rows(store: Cache, view: View) -> list[str]:
     manifest = store.manifest
     settings = replace(manifest.used_settings, dense=False)
-    job = Job.of(store.boxes(), len(manifest.classes), settings, Device("cpu"))
+    job = Job.of(store.boxes, len(manifest.classes), settings, Device("cpu"))
     offsets, table, fate = (
         store.array(f"rows/{view.name}/{x}") for x in ("offsets", "table", "fate")
     )
@@ -105,14 +105,14 @@ def _same_rows(stored: Array, fresh: Array) -> bool:
 
 
 def _check_images(
-    store: Store, image_dirs: Paths | None, verdict: Verdict, progress: Progress
+    store: Cache, image_dirs: Paths | None, verdict: Verdict, progress: Progress
 ) -> None:
     total = store.manifest.summary.images
     # Stored images are hashed already, and a tile has no file of its own to compare with.
-    if store.pixels and (not image_dirs or store.tiles is not None):
+    if store.image_shards and (not image_dirs or store.tiles is not None):
         verdict.images_stored = verdict.images_checked = total
         return
-    images = Pictures(store, image_dirs)
+    images = ImageReader(store, image_dirs)
     if not image_dirs and not images.files.any_at_hand:
         verdict.images_not_found = total
         return

@@ -150,9 +150,9 @@ def _make_store(store: Path, request: Request, device: Device) -> Manifest:
     with publishing.staged(store) as folder, Writer(folder) as writer:
         lookups = []
         if settings.store_images:
-            from yolo_encode.pipeline.pixels import write_pixels  # other builds need none of it
+            from yolo_encode.pipeline.store_images import store_images
 
-            lookups = write_pixels(writer, entries, request)
+            lookups = store_images(writer, entries, request)
         data, tiles = write_tiles(writer, entries.data, settings)
         data = replace(data, lookups=entries.data.lookups + lookups)
         entries.forget_parsed()
@@ -208,12 +208,12 @@ def _check_dropped(location: Location, summary: Summary, max_percent: float | No
     if max_percent is None or not dropped or 100 * dropped / total <= max_percent:
         return
     from yolo_encode.core.summary import Fate
-    from yolo_encode.store.reading import open_store
+    from yolo_encode.store.cache import open_store
 
     store = open_store(location, [name])
     found = [x for x in summary.examples if x.kind in ("invalid", "unlisted")]
     examples = [finding.describe(store.source_names) for finding in found]
-    fates, columns = store.array(f"rows/{name}/fate"), store.boxes()
+    fates, columns = store.array(f"rows/{name}/fate"), store.boxes
     for box in ((fates != Fate.ENCODED) & (fates != Fate.LEFT_OUT)).nonzero()[0][:EXAMPLES]:
         image, label = int(columns.offsets.searchsorted(box, "right")) - 1, columns.labels[box]
         file = store.strings("images/file_name")[image] or store.strings("images/xml_path")[image]

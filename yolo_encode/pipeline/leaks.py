@@ -9,9 +9,9 @@ from yolo_encode.core.annotations import Annotations
 from yolo_encode.formats.copies import original_name
 from yolo_encode.images.folders import fold_name, split_suffix
 from yolo_encode.images.lookups import SameFiles, same_content
+from yolo_encode.store.cache import open_store
 from yolo_encode.store.contents import Contents
 from yolo_encode.store.image_files import ImageFiles
-from yolo_encode.store.reading import open_store
 from yolo_encode.support.text import quote
 
 
@@ -37,7 +37,7 @@ def find_leaks(data: Annotations, paths: Sequence[str | None], training: Content
     ):
         for key in filter(None, set(keys)):
             ours[key].append(image)
-    boxes, tiles, by_mark = store.boxes(), store.tiles, defaultdict(list)
+    boxes, tiles, by_mark = store.boxes, store.tiles, defaultdict(list)
     for stems in (_stems(names), _stems(labels)):
         for other in (i for i, key in enumerate(stems) if key in ours):
             xyxy, size = boxes.xyxy[slice(*boxes.offsets[other : other + 2])], boxes.sizes[other]

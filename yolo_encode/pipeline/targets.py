@@ -14,7 +14,7 @@ from yolo_encode.pipeline.batching import Job, Span
 from yolo_encode.pipeline.devices import MAX_GPU_WORKERS, Device, DeviceStatus
 from yolo_encode.store import schema
 from yolo_encode.store.options import Settings
-from yolo_encode.store.writing import Shards, SharedTable, Writer, Written
+from yolo_encode.store.writing import DenseShards, SharedTable, Writer, Written
 from yolo_encode.support import limits
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.parallel import Progress, cores, in_processes, in_threads
@@ -106,7 +106,7 @@ def _write_part(writer: Writer, job: Job, part: _Part, table: SharedTable) -> _P
     with table.part(part.index_in_view) as tables:
         grid, images, start = job.encoder.grid(view.size), len(job.data), part.span[0]
         levels = grid.levels if job.dense else ()
-        dense = [Shards(writer, view.name, grid, level, images, start) for level in levels]
+        dense = [DenseShards(writer, view.name, grid, level, images, start) for level in levels]
         with closing(job.batches(view, job.spans(view, part.span), part.threads)) as batches:
             for batch in batches:
                 tables.append(batch.rows.table)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,18 +19,23 @@ from yolo_encode.core.views import Size, View, flipped_name
 from yolo_encode.encoders.encoder import Encoder
 from yolo_encode.encoders.layouts import Layout
 from yolo_encode.encoders.rows import ROW_WIDTH, Rows
+from yolo_encode.store import schema
+from yolo_encode.store.columns import Stamp, Strings, open_columns
+from yolo_encode.store.contents import Contents, with_contents
+from yolo_encode.store.image_shards import ImageShards
 from yolo_encode.store.locations import locate
+from yolo_encode.store.locations.folder import Folder, Location
+from yolo_encode.store.manifest import from_lines
 from yolo_encode.store.options import Settings
-from yolo_encode.store.reading import Store, no_such_view, open_store
 from yolo_encode.support.arrays import Array
-from yolo_encode.support.errors import UsageError
+from yolo_encode.support.errors import StoreError, UsageError
 from yolo_encode.support.files import Paths, StrPath, as_list
 from yolo_encode.support.text import count, join_truncated, quote
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from yolo_encode.store.images import Pictures
+    from yolo_encode.store.images import ImageReader
     from yolo_encode.store.recipe import Recipe
 
 Indices = Sequence[int] | Array
@@ -52,7 +58,15 @@ def open(
         views: The names of the views to open, such as `"416x416-flip"`. By default all.
         storage_options: For a URL, what its fsspec file system takes, such as credentials.
     """
-    return Cache(open_store(locate(store, storage_options), as_list(views) or None))
+    return open_store(locate(store, storage_options), as_list(views) or None)
+
+
+def open_store(location: Location, views: Sequence[str] | None = None) -> Cache:
+    def open_version(contents: Contents) -> Cache:
+        contents.check_sizes()
+        return Cache(contents, views)
+
+    return with_contents(location, open_version)
 
 
 def as_cache(store: Cache | StrPath) -> Cache:
@@ -62,16 +76,26 @@ def as_cache(store: Cache | StrPath) -> Cache:
 class Cache:
     """A store's targets. It keeps serving the version that it opened, and can go to workers."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self.key: str = store.manifest.key
-        self.classes: list[str] = list(store.manifest.classes)
-        self.views: list[str] = list(store.views)
-        self.anchors: Anchors = {s: list(level) for s, level in store.manifest.anchors.items()}
-        self.category_ids = store.manifest.category_ids
-        self.settings: Settings = store.manifest.used_settings
-        self.summary: Summary = store.manifest.summary
-        self.name = str(store.contents.location)
+    def __init__(
+        self,
+        contents: Contents,
+        views: Sequence[str] | None = None,
+        stamps: dict[str, Stamp | None] | None = None,
+    ) -> None:
+        self.contents, self.manifest = contents, contents.manifest
+        self.name, self.key = str(contents.location), self.manifest.key
+        self.classes: list[str] = list(self.manifest.classes)
+        self.anchors: Anchors = {s: list(level) for s, level in self.manifest.anchors.items()}
+        self.category_ids = self.manifest.category_ids
+        self.settings: Settings = self.manifest.used_settings
+        self.summary: Summary = self.manifest.summary
+        self._views = {view.name: view for view in self.settings.views}
+        if views is not None:
+            self._views = {name: _find_view(name, self._views) for name in views}
+        self.views: list[str] = list(self._views)
+        self.columns = open_columns(contents, self.views, stamps)
+        has_images = self.settings.store_images
+        self.image_shards = ImageShards(contents, self.columns) if has_images else None
 
     def __len__(self) -> int:
         return self.summary.images
@@ -82,7 +106,16 @@ class Cache:
         return f"<Cache {self.name}: {images}, {boxes}, {classes}, {join_truncated(self.views)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Cache, (self._store,)
+        # The stamps spare each worker from hashing again what this process has checked.
+        stamps = {name: column.checked for name, column in self.columns.items()}
+        return _reopen, (self.contents, self.views, stamps)
+
+    def array(self, name: str) -> Array:
+        """Return the whole read-only column at this path in the store."""
+        return self.columns[name].array()
+
+    def strings(self, name: str) -> Strings:
+        return Strings(self.columns[name], self.columns[schema.starts_of(name)])
 
     @cached_property
     def encoder(self) -> Encoder:
@@ -98,38 +131,47 @@ class Cache:
 
     @property
     def ids(self) -> Sequence[str]:
-        return self._store.strings("images/id")
+        return self.strings("images/id")
 
     @property
     def file_names(self) -> Sequence[str]:
-        return self._store.strings("images/file_name")
+        return self.strings("images/file_name")
 
     @property
     def boxes(self) -> BoxColumns:
         """The image sizes and source boxes, as read-only columns."""
-        return self._store.boxes()
+        return BoxColumns(**{field: self.array(name) for field, name in schema.BOX_COLUMNS.items()})
 
     def read_boxes(self, indices: Indices) -> BoxColumns:
         """Read some images' part of `boxes`. Unlike a map, that is safe while a file changes."""
-        return self._store.read_boxes(checked_indices(indices, len(self)))
+        return self._read_boxes(checked_indices(indices, len(self)))
+
+    def _read_boxes(self, images: list[int]) -> BoxColumns:
+        columns = {field: self.columns[name] for field, name in schema.BOX_COLUMNS.items()}
+        spans = columns.pop("offsets").spans(images)
+        return BoxColumns(
+            sizes=columns.pop("sizes").take([(image, image + 1) for image in images]),
+            offsets=_offsets([stop - start for start, stop in spans]),
+            **{field: column.take(spans) for field, column in columns.items()},
+        )
 
     @property
     def tiles(self) -> Array | None:
         """With `--tile`, int32 `[N, 4]`: each tile's left and top, and its whole image's size."""
-        return self._store.tiles
+        return self.array(schema.TILES) if self.settings.tile else None
 
-    @property
+    @cached_property
     def source_names(self) -> list[str]:
-        return self._store.source_names
+        return [Path(origin.path).name for origin in self.manifest.origins]
 
     def findings(self) -> list[Finding]:
         """List all that the build noticed."""
-        return self._store.findings()
+        return from_lines(self.strings("meta/findings")[:], Finding)
 
     def advice(self, view: str | None = None) -> list[str]:
         """Say what would keep the boxes that a view did not encode."""
         counts = self.summary.views[self.view(view).name]
-        return list(self._store.manifest.settings.advice([counts]))
+        return list(self.manifest.settings.advice([counts]))
 
     def balanced_weights(self, threshold: float = 0.1) -> Array:
         """Return LVIS's repeat factor of each image, for `Loader(weights=)`.
@@ -147,21 +189,21 @@ class Cache:
         np.maximum.at(weights, image, np.sqrt(threshold * len(self) / np.bincount(label)[label]))
         return weights
 
-    def pictures(self, images: Paths | None = None) -> Pictures:
+    def pictures(self, images: Paths | None = None) -> ImageReader:
         """Open the images: the stored ones, or else the files in `images` or where they were."""
-        from yolo_encode.store.images import Pictures  # targets alone are spared Pillow
+        from yolo_encode.store.images import ImageReader  # targets alone are spared Pillow
 
-        return Pictures(self._store, images)
+        return ImageReader(self, images)
 
     def check(self) -> None:
         """Check every open file now, so that workers need not each do it."""
-        for column in self._store.columns.values():
+        for column in self.columns.values():
             column.check()
 
     def all_rows(self, view: str | None = None) -> Rows:
-        """Map the rows of every image in a view, as read-only NumPy arrays."""
+        """Return the rows of every image in a view, as read-only NumPy arrays."""
         found = self.view(view)
-        offsets, table = (self._store.array(f"rows/{found.name}/{x}") for x in _ROW_COLUMNS)
+        offsets, table = (self.array(f"rows/{found.name}/{x}") for x in _ROW_COLUMNS)
         return Rows(self.encoder.grid(found.size), table, offsets)
 
     def view(self, name: str | None = None, flip: bool | None = None) -> View:
@@ -169,13 +211,11 @@ class Cache:
         name = name or self.views[0]
         if flip is not None:
             name = flipped_name(name, flip)
-        if name not in self._store.views:
-            raise no_such_view(name, self.views)
-        return self._store.views[name]
+        return _find_view(name, self._views)
 
     def fates(self, view: str | None = None) -> Array:
         """Return uint8 `[M]`: what became of each box in a view, as docs/format.md numbers it."""
-        return self._store.array(f"rows/{self.view(view).name}/fate")
+        return self.array(f"rows/{self.view(view).name}/fate")
 
     def __getitem__(self, index: int) -> dict[int, Tensor]:
         """Return `{stride: dense tensor}` for one image, in the first view."""
@@ -211,13 +251,12 @@ class Cache:
         images, views, size = self._resolve(indices, view, flip)
         parts: dict[View, Iterator[bytes]] = {}
         for group in set(views):
-            offsets, table = (self._store.columns[f"rows/{group.name}/{x}"] for x in _ROW_COLUMNS)
+            offsets, table = (self.columns[f"rows/{group.name}/{x}"] for x in _ROW_COLUMNS)
             members = [i for i, other in zip(images, views, strict=True) if other is group]
             parts[group] = iter(table.read(offsets.spans(members)))
         ordered = [next(parts[group]) for group in views]
         rows = np.frombuffer(bytearray().join(ordered), "<f4").reshape(-1, ROW_WIDTH)
-        edges = np.array([*accumulate(map(len, ordered), initial=0)], np.int64) // (4 * ROW_WIDTH)
-        return Rows(self.encoder.grid(size), rows, edges)
+        return Rows(self.encoder.grid(size), rows, _offsets(map(len, ordered)) // (4 * ROW_WIDTH))
 
     def input_boxes(
         self, indices: Indices, view: Views = None, *, flip: Flips = None
@@ -228,7 +267,7 @@ class Cache:
         `dense`.
         """
         images, views, size = self._resolve(indices, view, flip)
-        data = self._store.read_boxes(images)
+        data = self._read_boxes(images)
         kept = data.kept(self.settings.kept_kinds)
         columns = data.xyxy[kept], data.labels[kept], data.image[kept]
         boxes = to_input(*columns, data.sizes, View(*size), self.settings.resize)
@@ -261,12 +300,38 @@ class Cache:
         return images, [views[key] for key in keys], size
 
 
+def _reopen(contents: Contents, views: list[str], stamps: dict[str, Stamp | None]) -> Cache:
+    def open_same(current: Contents) -> Cache:
+        if current.manifest.key != contents.manifest.key:
+            raise StoreError(
+                f"{contents.location} was rebuilt with another key after it was opened, so this "
+                "worker would serve other targets than its parent. Open the store again."
+            )
+        return Cache(current, views, stamps)
+
+    if isinstance(contents.location, Folder):
+        return with_contents(contents.location, open_same)
+    return open_same(contents)  # its files were fetched when it was opened, and never change
+
+
+def _find_view(name: str, views: dict[str, View]) -> View:
+    if name not in views:
+        advice = " Build it with --flip." if flipped_name(name, flip=False) in views else ""
+        names = join_truncated(list(views))
+        raise UsageError(f"The store has no view {quote(name)}, only {names}.{advice}")
+    return views[name]
+
+
+def _offsets(counts: Iterable[int]) -> Array:
+    return np.fromiter(accumulate(counts, initial=0), np.int64)
+
+
 def checked_indices(indices: Indices, total: int) -> list[int]:
     """Return `indices` as plain numbers from 0, or raise if one is not among `total` images."""
     values = _to_list(indices)
     if values and isinstance(values[0], bool | np.bool_):
         raise UsageError("Give the images' indices, not a mask.")
-    for index in values:
+    for index in (min(values), max(values)) if values else ():
         if not -total <= index < total:
             raise IndexError(f"There is no image {index} in a store of {total}.")
     return [operator.index(index) % total for index in values]

@@ -1,7 +1,8 @@
 """A store's one-chunk arrays, which are never served unless their checksums hold.
 
-Batches read their rows from the files, and only whole arrays are mapped. A process that touches a
-map while `cp` truncates its file is killed by SIGBUS, whatever it checked just before.
+A small column is copied into memory. A large one is shared by all processes through its file, from
+which each batch reads its rows. Batches use no map, as a process that touches one while `cp`
+truncates the file is killed by SIGBUS, whatever it checked just before.
 """
 
 import math
@@ -31,7 +32,7 @@ Span = tuple[int, int]
 """The rows from a start up to a stop."""
 
 _SPAN = struct.Struct("<qq")
-_MAX_READ_BYTES = 1 << 30  # Linux returns under 2 GiB from one call
+_MAX_COPY_BYTES = 32 << 20  # for one column, or for one kind of column in all views together
 
 
 def _read_mapped(descriptor: int, size: int, offset: int) -> bytes:
@@ -66,47 +67,45 @@ class OpenFile:
 
     def read(self, offset: int, size: int) -> bytes:
         """Read bytes, unchecked. They are fewer if the file ends sooner."""
-        if size <= _MAX_READ_BYTES:
-            return _pread(self.descriptor, size, offset)
-        starts = range(0, size, _MAX_READ_BYTES)
-        return b"".join(self.read(offset + i, min(size - i, _MAX_READ_BYTES)) for i in starts)
+        return _pread(self.descriptor, size, offset)
 
 
 class Column:
     """One array. `checked` is its file's stamp when it was last hashed, by any process."""
 
     def __init__(
-        self, contents: Contents, paths: dict[str, Path], name: str, checked: Stamp | None
+        self, name: str, file: OpenFile | None, max_copy_bytes: int, checked: Stamp | None
     ) -> None:
         dtype, _, self._row_shape = schema.column(name)
-        self.checked, chunk = checked, schema.chunk_of(name)
         self._dtype = np.dtype("u1" if dtype == "str" else dtype)
         self._row_bytes = self._dtype.itemsize * math.prod(self._row_shape)
-        entry = contents.files.get(chunk)  # an empty array has no file
-        self.rows = entry.size // self._row_bytes if entry else 0
-        self._file = entry and OpenFile(str(contents.location), paths[chunk], chunk, entry)
+        size = file.entry.size if file else 0  # an empty array has no file
+        self._file, self.rows = file, size // self._row_bytes
+        self._large_file = file if size > max_copy_bytes else None
+        self._copy, self.checked = b"", checked if self._large_file else None
 
     def check(self) -> Stamp:
         """Hash the file if it has changed since it was last hashed, and return its stamp."""
         if not (file := self._file):
             return ()
         if (stamp := file.stamp()) != self.checked:
+            step = schema.HASH_BLOCK_BYTES if self._large_file else file.entry.size
             digest = xxh3_128()
-            for offset in range(0, file.entry.size, schema.HASH_BLOCK_BYTES):
-                digest.update(file.read(offset, schema.HASH_BLOCK_BYTES))
+            for offset in range(0, file.entry.size, step):
+                digest.update(block := file.read(offset, step))
             if digest.hexdigest() != file.entry.digest:
                 raise Damaged(file.store, f"{file.name} was altered")
-            self.checked = stamp
+            self._copy, self.checked = b"" if self._large_file else block, stamp
         return stamp
 
     def read(self, spans: Sequence[Span]) -> list[bytes]:
         """Read each span of rows, all while the file has the right checksum."""
-        while file := self._file:
-            stamp, step = self.checked or self.check(), self._row_bytes
-            parts = [file.read(start * step, (stop - start) * step) for start, stop in spans]
-            if self.check() == stamp:
-                return parts
-        return [b""] * len(spans)
+        stamp, step = self.check(), self._row_bytes
+        if not self._large_file:
+            return [self._copy[start * step : stop * step] for start, stop in spans]
+        descriptor = self._large_file.descriptor
+        parts = [_pread(descriptor, (stop - start) * step, start * step) for start, stop in spans]
+        return parts if self.check() == stamp else self.read(spans)
 
     def take(self, spans: Sequence[Span]) -> NDArray[Any]:
         """Read those rows into one new array."""
@@ -116,13 +115,34 @@ class Column:
         """Read from a column of offsets where each of these items starts and stops."""
         return list(_SPAN.iter_unpack(b"".join(self.read([(i, i + 2) for i in indices]))))
 
-    def map(self) -> NDArray[Any]:
-        """Return the whole read-only array, which is not copied."""
+    def array(self) -> NDArray[Any]:
+        """Return the whole read-only array. A large one is mapped."""
         self.check()
-        return self._as_array(self._file.mapped if self._file else b"")
+        return self._as_array(self._large_file.mapped if self._large_file else self._copy)
 
     def _as_array(self, buffer: Any) -> NDArray[Any]:
         return np.frombuffer(buffer, self._dtype).reshape(-1, *self._row_shape)
+
+
+def open_columns(
+    contents: Contents, views: list[str], stamps: dict[str, Stamp | None] | None
+) -> dict[str, Column]:
+    """Open the columns for these views. A worker gives the `stamps` that its parent checked."""
+    settings, location = contents.manifest.settings, contents.location
+    names = [*schema.COLUMNS, *(f"rows/{view}/{x}" for view in views for x in schema.VIEW_COLUMNS)]
+    names += [schema.PIXEL_KEYS, schema.PIXEL_CHECKSUMS] * settings.store_images
+    names += [schema.TILES] * bool(settings.tile)
+    chunks = {name: schema.chunk_of(name) for name in names}
+    entries = {chunk: contents.files[chunk] for chunk in chunks.values() if chunk in contents.files}
+    if stamps is None:
+        location.hold(contents.files)
+    paths, columns = location.local(entries, trust_size=stamps is not None), {}
+    for name, chunk in chunks.items():
+        entry = entries.get(chunk)
+        file = entry and OpenFile(str(location), paths[chunk], chunk, entry)
+        max_copy_bytes = _MAX_COPY_BYTES // (len(views) if name.startswith("rows/") else 1)
+        columns[name] = Column(name, file, max_copy_bytes, (stamps or {}).get(name))
+    return columns
 
 
 class Strings(Sequence[str]):
@@ -147,5 +167,5 @@ class Strings(Sequence[str]):
         edges = self._starts.take([(selected.start, selected.stop + 1)])
         if edges[-1] - edges[0] == prefix * len(selected):
             return [""] * len(selected)
-        (text,) = self._text.read([(edges[0], edges[-1])])
+        text = self._text.array()[edges[0] : edges[-1]].tobytes()
         return [text[a + prefix : b].decode() for a, b in pairwise((edges - edges[0]).tolist())]

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
-from yolo_encode.store import metadata, schema
+from yolo_encode.store import schema
 from yolo_encode.store.chunks import shard_index
 from yolo_encode.store.columns import Column, OpenFile, Stamp
 from yolo_encode.store.contents import Contents
@@ -42,15 +42,16 @@ class ImageShards:
     URL are fetched when they are needed.
     """
 
-    def __init__(self, contents: Contents, keys: Column, checksums: Column) -> None:
-        self._contents, self.keys, self._checksums = contents, keys, checksums
+    def __init__(self, contents: Contents, columns: dict[str, Column]) -> None:
+        self._contents = contents
+        self.keys, self._checksums = columns[schema.PIXEL_KEYS], columns[schema.PIXEL_CHECKSUMS]
         self._compressed = contents.manifest.settings.compress_images
         array = schema.image_array(self._compressed)
         document = json.loads(contents.read(f"{array}/zarr.json"))
         self._count: int = document["shape"][0]
         self.capacity: int = document["chunk_grid"]["configuration"]["chunk_shape"][0]
         shards = range(-(-self._count // self.capacity))
-        self._names = [metadata.shard_name(array, document, shard) for shard in shards]
+        self._names = [schema.shard_name(array, document, shard) for shard in shards]
         self.size = sum(contents.files[name].size for name in self._names)
         self._files: dict[int, OpenFile] = {}
         self._states: dict[int, _ShardState] = {}
@@ -145,7 +146,7 @@ class OldImages:
 
     def __init__(self, shards: ImageShards | None) -> None:
         self.shards, self.size = shards, shards.size if shards else 0
-        self._keys = [*map(bytes, shards.keys.map())] if shards else []
+        self._keys = [*map(bytes, shards.keys.array())] if shards else []
         self._indices = {key: index for index, key in enumerate(self._keys)}
 
     def find(self, key: bytes) -> Chunk | None:
@@ -185,8 +186,8 @@ def write_image_shards(
         checksums.extend(chunk.checksum)
         return chunk
 
-    def describe(images: int) -> metadata.Document:
-        return metadata.images(images, capacity, None if compressed else settings.pixel_view)
+    def describe(images: int) -> schema.Document:
+        return schema.images_metadata(images, capacity, None if compressed else settings.pixel_view)
 
     stream = map(record, chunks)
     for shard in count():
@@ -196,7 +197,7 @@ def write_image_shards(
             break
         if is_unchanged and old.shards and old.shards.link(shard, writer):
             continue
-        file, sizes = writer.open(metadata.shard_name(array, describe(max_count), shard)), []
+        file, sizes = writer.open(schema.shard_name(array, describe(max_count), shard)), []
         for chunk in chain(first, rest):
             image = old.read(chunk.key) if chunk.data is None else chunk.data
             prefix = _chunk_prefix(len(image), compressed)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -9,34 +10,42 @@ from yolo_encode.core.views import Size, View
 from yolo_encode.images.decoding import Picture, Pixels, decode, decode_bytes
 from yolo_encode.images.headers import Header, contradiction
 from yolo_encode.images.resizing import near_enough, placed, resized, window_of
-from yolo_encode.store.image_files import ImageFiles
+from yolo_encode.store.columns import Column
+from yolo_encode.store.image_files import Columns, ImageFiles
+from yolo_encode.store.image_shards import ImageShards
 from yolo_encode.store.locations.folder import Folder
-from yolo_encode.store.reading import Store
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.files import Paths
 
 _BLANK = np.full((1, 1, 3), 245, np.uint8)
 
 
-class Pictures:
+class _OpenStore(Columns, Protocol):
+    """The `Cache`, which imports this module."""
+
+    columns: dict[str, Column]
+    image_shards: ImageShards | None
+
+
+class ImageReader:
     """Loads a store's images. Any number of threads may, and it can go to workers.
 
     Files are looked for in the folders `images`, or else where the store remembers them.
     """
 
-    def __init__(self, store: Store, images: Paths | None = None) -> None:
-        self._store, self._settings = store, store.manifest.settings
+    def __init__(self, store: _OpenStore, images: Paths | None = None) -> None:
+        self._store, self._settings = store, store.contents.manifest.settings
         self.files = ImageFiles(store, images)
 
     @property
     def stored(self) -> bool:
         """Whether the images come from the store itself."""
-        return self._store.pixels is not None
+        return self._store.image_shards is not None
 
     def check_at_hand(self, indices: Iterable[int] | None = None) -> None:
         """Fetch these stored images, or all. For files, raise now if they are not to be found."""
-        if self._store.pixels:
-            self._store.pixels.fetch(indices)
+        if self._store.image_shards:
+            self._store.image_shards.fetch(indices)
         else:
             self.files.check_at_hand()
 
@@ -56,7 +65,7 @@ class Pictures:
 
     def stored_jpeg(self, index: int) -> bytes | None:
         """Return an image's JPEG as it is stored, or None without `--compress-images`."""
-        shards = self._store.pixels
+        shards = self._store.image_shards
         return bytes(shards.read(index)) if shards and self._settings.compress_images else None
 
     def decoded(self, index: int, at_least: Size) -> Picture:
@@ -79,8 +88,8 @@ class Pictures:
     def _load_stored(self, index: int, at_least: Size) -> Pixels:
         if (jpeg := self.stored_jpeg(index)) is not None:
             return decode_bytes(jpeg, self._settings.exif, at_least).pixels
-        assert self._store.pixels
-        data, view = self._store.pixels.read(index, self._can_map), self._settings.pixel_view
+        assert self._store.image_shards
+        data, view = self._store.image_shards.read(index, self._can_map), self._settings.pixel_view
         padded = np.frombuffer(data, np.uint8).reshape(view.height, view.width, 3)
         left, top, width, height = window_of(self._size(index), view, self._settings.resize)
         return padded[top : top + height, left : left + width]
@@ -94,5 +103,7 @@ class Pictures:
         return not isinstance(location, Folder) or trainer_stores.resolve() in location.path.parents
 
     def _size(self, index: int) -> Size:
-        width, height = self._store.row("images/size", index).tolist()
+        sizes = self._store.columns["images/size"]
+        index = range(sizes.rows)[index]
+        width, height = sizes.take([(index, index + 1)])[0].tolist()
         return width, height

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from yolo_encode.store import metadata, schema
+from yolo_encode.store import schema
 from yolo_encode.store.contents import read_contents
 from yolo_encode.store.locations.folder import Folder, beside
 from yolo_encode.store.manifest import Manifest
@@ -93,7 +93,7 @@ def replace_manifest(store: Path, manifest: Manifest) -> None:
     document["attributes"][schema.ATTRIBUTE] = manifest.attribute()
     try:
         draft.touch(0o600)
-        draft.write_bytes(metadata.as_bytes(document))
+        draft.write_bytes(schema.to_json(document))
         _copy_access(root, draft)
         draft.replace(root)
     finally:
@@ -109,7 +109,7 @@ def _keep_attributes(old_root: Path, new_root: Path) -> None:
     if attributes.keys() - {schema.ATTRIBUTE}:
         document = json.loads(new_root.read_bytes())
         document["attributes"] = attributes | document["attributes"]
-        new_root.write_bytes(metadata.as_bytes(document))
+        new_root.write_bytes(schema.to_json(document))
 
 
 def _exchange(first: Path, second: Path) -> bool:

@@ -1,9 +1,15 @@
-"""The names, types and dimensions of everything in a store."""
+"""The names, types and Zarr v3 metadata of everything in a store.
 
+Importing zarr-python to write these few documents would add a third to a small build. The tests
+hold them equal to those that it makes.
+"""
+
+import json
 import re
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from yolo_encode.core.views import FLIP_SUFFIX
+from yolo_encode.core.views import FLIP_SUFFIX, View
 
 FORMAT = 3
 ATTRIBUTE = "yolo_encode"
@@ -94,10 +100,6 @@ def chunk_of(name: str) -> str:
     return f"{name}/c" + "/0" * len(column(name).dimensions)
 
 
-def column_names(views: list[str]) -> list[str]:
-    return [*COLUMNS, *(f"rows/{view}/{name}" for view in views for name in VIEW_COLUMNS)]
-
-
 _VIEW = rf"\d+x\d+({FLIP_SUFFIX})?"
 _ARRAYS = "|".join(
     [
@@ -115,3 +117,85 @@ _OURS = re.compile(rf"zarr\.json|({_GROUPS}|{_ARRAYS})(/zarr\.json)?|({_ARRAYS})
 def is_ours(path: str) -> bool:
     """Tell whether a build could have made this file or folder. Anything else is the user's."""
     return _OURS.fullmatch(path) is not None
+
+
+Document = dict[str, Any]
+
+_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+_CRC32C = {"name": "crc32c"}
+_ZSTD = {"name": "zstd", "configuration": {"level": 0, "checksum": False}}
+# For each of the schema's types: Zarr's name for it, its fill value and its codec.
+_TYPES = {
+    "str": ("string", "", {"name": "vlen-utf8", "configuration": {}}),
+    "bytes": ("bytes", "", {"name": "vlen-bytes", "configuration": {}}),
+    "u1": ("uint8", 0, {"name": "bytes"}),
+    "<i4": ("int32", 0, _BYTES),
+    "<i8": ("int64", 0, _BYTES),
+    "<f4": ("float32", 0.0, _BYTES),
+    "<f8": ("float64", 0.0, _BYTES),
+}
+
+
+def to_json(document: Document) -> bytes:
+    return json.dumps(document, indent=2).encode()
+
+
+def group_metadata(attributes: dict[str, Any] | None = None) -> Document:
+    return {"attributes": attributes or {}, "zarr_format": 3, "node_type": "group"}
+
+
+def column_metadata(name: str, length: int) -> Document:
+    dtype, dimensions, row_shape = column(name)
+    return _array(dtype, (length, *row_shape), dimensions, max(length, 1))
+
+
+def dense_metadata(count: int, stride: int, axes: dict[str, int], channels: int) -> Document:
+    """Describe one stride's targets for `count` images."""
+    # xarray needs dimensions of different lengths to have different names.
+    dimensions = ["image", *(f"{axis}{stride}" for axis in axes), "channel"]
+    shape = (count, *axes.values(), channels)
+    document = _array("<f4", shape, dimensions, shard_capacity(count))
+    # A lost shard must not read as "no objects".
+    return _sharded(document | {"fill_value": "NaN"}, [_ZSTD, _CRC32C])
+
+
+def images_metadata(count: int, capacity: int, view: View | None) -> Document:
+    """Describe the stored images: raw ones of a view's size, or else JPEGs."""
+    if view is None:
+        return _sharded(_array("bytes", [count], ["image"], capacity))
+    shape = (count, view.height, view.width, 3)
+    return _sharded(_array("u1", shape, ("image", "y", "x", "rgb"), capacity))
+
+
+def shard_name(array_name: str, document: Document, shard: int) -> str:
+    other_axes = ["0"] * (len(document["shape"]) - 1)
+    return "/".join([array_name, "c", str(shard), *other_axes])
+
+
+def _array(dtype: str, shape: Sequence[int], dimensions: Sequence[str], rows: int) -> Document:
+    """Describe an uncompressed array, with that many `rows` of its first axis in each file."""
+    data_type, fill_value, codec = _TYPES[dtype]
+    return {
+        "shape": list(shape),
+        "data_type": data_type,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [rows, *shape[1:]]}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": fill_value,
+        "codecs": [codec],
+        "attributes": {},
+        "dimension_names": list(dimensions),
+        "zarr_format": 3,
+        "node_type": "array",
+        "storage_transformers": [],
+    }
+
+
+def _sharded(document: Document, compressors: Sequence[Any] = ()) -> Document:
+    """Make each of an array's files a shard, with a chunk for each image."""
+    sharding = {
+        "chunk_shape": [1, *document["shape"][1:]],
+        "codecs": [*document["codecs"], *compressors],
+        "index_codecs": [_BYTES, _CRC32C],
+        "index_location": "end",
+    }
+    return document | {"codecs": [{"name": "sharding_indexed", "configuration": sharding}]}

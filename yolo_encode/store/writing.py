@@ -22,7 +22,7 @@ from xxhash import xxh3_128
 from yolo_encode.core.annotations import Annotations
 from yolo_encode.core.grid import Level
 from yolo_encode.encoders.base import GridEncoder
-from yolo_encode.store import metadata, schema
+from yolo_encode.store import schema
 from yolo_encode.store.chunks import Chunks, shard_index
 from yolo_encode.store.locations.folder import Entry
 from yolo_encode.store.manifest import Manifest, to_lines
@@ -33,7 +33,7 @@ class Written:
     """The files and arrays that the metadata has to describe."""
 
     files: dict[str, Entry] = field(default_factory=dict)
-    arrays: dict[str, metadata.Document] = field(default_factory=dict)
+    arrays: dict[str, schema.Document] = field(default_factory=dict)
 
     def add(self, other: Written) -> None:
         self.files |= other.files
@@ -74,24 +74,24 @@ class Writer(ExitStack):
         """Describe what was written, then list all files, and last write the root."""
         arrays, files = self.written.arrays, self.written.files
         groups = {str(parent) for name in arrays for parent in PurePosixPath(name).parents}
-        for node, document in (dict.fromkeys(groups, metadata.group()) | arrays).items():
+        for node, document in (dict.fromkeys(groups, schema.group_metadata()) | arrays).items():
             if (name := str(PurePosixPath(node, "zarr.json"))) not in (schema.ROOT, schema.LISTING):
-                self.file(name, metadata.as_bytes(document))
+                self.file(name, schema.to_json(document))
         listing = {schema.LISTING_ATTRIBUTE: dict(sorted(files.items()))}
-        self.file(schema.LISTING, metadata.as_bytes(metadata.group(listing)))
+        self.file(schema.LISTING, schema.to_json(schema.group_metadata(listing)))
         shards = f"{schema.image_array(compressed=True)}/c/"
         jpeg_bytes = sum(entry.size for name, entry in files.items() if name.startswith(shards))
         digest = files[schema.LISTING].digest
         manifest = replace(manifest, jpeg_bytes=jpeg_bytes, listing_digest=digest)
-        root = metadata.group({schema.ATTRIBUTE: manifest.attribute()})
-        self.file(schema.ROOT, metadata.as_bytes(root))
+        root = schema.group_metadata({schema.ATTRIBUTE: manifest.attribute()})
+        self.file(schema.ROOT, schema.to_json(root))
         return manifest
 
     def column(self, name: str, values: NDArray[Any]) -> None:
         if len(values):  # an empty array has no chunk
             values = np.ascontiguousarray(values, schema.column(name).dtype)
             self.file(schema.chunk_of(name), values.data)
-        self.written.arrays[name] = metadata.column(name, len(values))
+        self.written.arrays[name] = schema.column_metadata(name, len(values))
 
     def strings(self, name: str, values: Sequence[str]) -> None:
         """Write a column of strings in Zarr's codec vlen-utf8, and where each starts."""
@@ -102,7 +102,7 @@ class Writer(ExitStack):
         entries.insert(0, len(values).to_bytes(width, "little"))
         if values:
             self.file(schema.chunk_of(name), b"".join(entries))
-        self.written.arrays[name] = metadata.column(name, len(values))
+        self.written.arrays[name] = schema.column_metadata(name, len(values))
         self.column(schema.starts_of(name), np.fromiter(map(len, entries), np.int64).cumsum())
 
 
@@ -173,10 +173,10 @@ class SharedTable:
         if rows:
             entry = Entry(self._hashed, self._hash.hexdigest())
             writer.written.files[schema.chunk_of(self._name)] = entry
-        writer.written.arrays[self._name] = metadata.column(self._name, rows)
+        writer.written.arrays[self._name] = schema.column_metadata(self._name, rows)
 
 
-class Shards:
+class DenseShards:
     """One stride's dense array of `images` images, filled image by image from a shard's `start`."""
 
     def __init__(
@@ -184,7 +184,9 @@ class Shards:
     ) -> None:
         self._writer, self._images, self._next_image = writer, images, start
         self._name = f"targets/{view}/stride{level.stride}"
-        self._document = metadata.dense(images, level.stride, grid.axes(level), grid.channels)
+        self._document = schema.dense_metadata(
+            images, level.stride, grid.axes(level), grid.channels
+        )
         self._capacity = schema.shard_capacity(images)
         self._sizes = np.empty(0, np.int64)  # of the open shard's chunks
         writer.written.arrays[self._name] = self._document
@@ -194,7 +196,7 @@ class Shards:
         while len(edges) > 1:
             if not len(self._sizes):
                 shard = self._next_image // self._capacity
-                name = metadata.shard_name(self._name, self._document, shard)
+                name = schema.shard_name(self._name, self._document, shard)
                 self._file = self._writer.open(name)
             fitting = edges[: self._capacity - len(self._sizes) + 1]
             self._file.write(chunks.data[fitting[0] : fitting[-1]])

@@ -18,7 +18,7 @@ from yolo_encode.encoders.rows import Rows
 from yolo_encode.images.decoding import Pixels
 from yolo_encode.images.resizing import near_enough, resized, window_of
 from yolo_encode.store.cache import Cache
-from yolo_encode.store.images import Pictures
+from yolo_encode.store.images import ImageReader
 from yolo_encode.support.arrays import Array
 from yolo_encode.training.augmentation.boxes import augment_boxes
 from yolo_encode.training.augmentation.params import NO_CHANGE, Augment, AugmentParams, draw_params
@@ -61,7 +61,7 @@ class BatchBuilder:
     """Builds the batches of one pass."""
 
     cache: Cache
-    reader: Pictures
+    reader: ImageReader
     augment: Augment | None
     transform: Transform | None
     prefetcher: Prefetcher

@@ -17,7 +17,7 @@ from yolo_encode.core.geometry import Boxes, InputBoxes
 from yolo_encode.encoders.decoding import distinct, row_boxes
 from yolo_encode.encoders.rows import Rows
 from yolo_encode.store.cache import Cache, as_cache
-from yolo_encode.store.images import Pictures
+from yolo_encode.store.images import ImageReader
 from yolo_encode.support.arrays import to_numpy
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.files import Paths, StrPath
@@ -94,7 +94,7 @@ def open_one(store: Cache | StrPath) -> Cache:
 
 def open_images(
     cache: Cache, images: Paths | None, indices: Iterable[int] | None = None
-) -> Pictures:
+) -> ImageReader:
     """Open a store's images. A damaged store or absent images fail now, and not in a worker."""
     reader = cache.pictures(images)
     cache.check()

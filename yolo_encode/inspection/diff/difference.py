@@ -11,9 +11,9 @@ from yolo_encode.core.annotations import BoxColumns, Kind
 from yolo_encode.core.summary import compare_classes
 from yolo_encode.inspection.diff import match
 from yolo_encode.inspection.diff.match import NONE, Change, Indices
+from yolo_encode.store.cache import Cache
 from yolo_encode.store.manifest import plain
 from yolo_encode.store.options import Settings
-from yolo_encode.store.reading import Store
 from yolo_encode.support.options import declared
 from yolo_encode.support.parallel import in_processes
 
@@ -35,7 +35,7 @@ class BoxChange(NamedTuple):
 class Version:
     """One of the two stores, with its boxes' labels as indices into the classes of both."""
 
-    def __init__(self, store: Store, shared_labels: dict[str, int]) -> None:
+    def __init__(self, store: Cache, shared_labels: dict[str, int]) -> None:
         self.store, self.manifest = store, store.manifest
         self.name, self.ids = str(store.contents.location), store.strings("images/id")
         names = store.strings("images/file_name")[:]
@@ -45,7 +45,7 @@ class Version:
         self.image_names = [name or f"id {self.ids[i]}" for i, name in enumerate(names)]
         self.label_of = {name: label for label, name in enumerate(self.manifest.classes)}
         labels = np.array([shared_labels[name] for name in self.manifest.classes], np.int32)
-        boxes = store.boxes()
+        boxes = store.boxes
         self.boxes = replace(boxes, labels=labels[boxes.labels])
         # One more image, with no boxes, stands at the index NONE for any that this store lacks.
         self.padded = replace(
@@ -58,7 +58,7 @@ class Version:
 class Difference:
     """The changes between two stores. Image i is `old_index[i]` in one and `new_index[i]`."""
 
-    def __init__(self, old_store: Store, new_store: Store) -> None:
+    def __init__(self, old_store: Cache, new_store: Cache) -> None:
         old_classes, new_classes = old_store.manifest.classes, new_store.manifest.classes
         self.classes = list(dict.fromkeys(new_classes + old_classes))
         self.class_changes = compare_classes(old_classes, new_classes)

@@ -8,7 +8,7 @@ from yolo_encode.inspection import drawing
 from yolo_encode.inspection.diff.difference import Difference, name_counts
 from yolo_encode.inspection.diff.match import NONE, Change
 from yolo_encode.inspection.drawing import BLUE, GREEN, GREY, RED, WHITE, YELLOW, Mark, Panel
-from yolo_encode.store.images import Pictures
+from yolo_encode.store.images import ImageReader
 from yolo_encode.support.files import Paths
 from yolo_encode.support.text import printable
 
@@ -27,7 +27,9 @@ def draw_changes(
     difference: Difference, limit: int, image_dirs: Paths | None, font_file: str | None
 ) -> tuple[Image.Image, list[Panel]]:
     font = drawing.load_font(font_file)
-    readers = [Pictures(version.store, image_dirs) for version in (difference.old, difference.new)]
+    readers = [
+        ImageReader(version.store, image_dirs) for version in (difference.old, difference.new)
+    ]
     panels = [_draw_pair(difference, i, readers, font) for i in difference.most_changed(limit)]
     title = "Before at the left, after at the right." if panels else "No image or box changed."
     legend = [*_MARKS.values(), _UNCHANGED._replace(text="unchanged")]
@@ -35,7 +37,7 @@ def draw_changes(
 
 
 def _draw_pair(
-    difference: Difference, image: int, readers: list[Pictures], font: FreeTypeFont
+    difference: Difference, image: int, readers: list[ImageReader], font: FreeTypeFont
 ) -> Panel:
     indices = difference.old_index.item(image), difference.new_index.item(image)
     boxes = difference.boxes(slice(image, image + 1))

@@ -26,10 +26,10 @@ from yolo_encode.images.headers import (
 from yolo_encode.pipeline.entries import CleanEntries
 from yolo_encode.pipeline.request import Request
 from yolo_encode.pipeline.tiles import count_stored_tiles, cut_tiles
+from yolo_encode.store.cache import open_store
 from yolo_encode.store.image_shards import Chunk, OldImages, write_image_shards
 from yolo_encode.store.manifest import ENCODER_VERSION, digest
 from yolo_encode.store.options import Settings
-from yolo_encode.store.reading import open_store
 from yolo_encode.store.writing import Writer
 from yolo_encode.support import limits
 from yolo_encode.support.errors import Damaged, InputError, NoStore, StoreError
@@ -54,11 +54,15 @@ class _Image(NamedTuple):
     windows: NDArray[np.int64]  # [T, 4]: its tiles, if any
 
 
-def write_pixels(writer: Writer, clean: CleanEntries, request: Request) -> list[Lookup]:
+def store_images(writer: Writer, clean: CleanEntries, request: Request) -> list[Lookup]:
     """Store the images, leave the bad ones out of `clean`, and return what each file was."""
     settings, old = request.settings, OldImages(None)
     with suppress(NoStore, Damaged):
-        old = old if request.run.force else OldImages(open_store(request.output, views=[]).pixels)
+        old = (
+            old
+            if request.run.force
+            else OldImages(open_store(request.output, views=[]).image_shards)
+        )
     count = count_stored_tiles(clean.data, settings) if settings.tile else len(clean.data)
     if not settings.skip_bad:  # all will be stored, so this much is known before any is read
         _check_room(writer, request, count, old.size)
