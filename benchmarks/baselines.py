@@ -10,6 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 from yolo_encode import Cache
+from yolo_encode.core.grid import Level
+from yolo_encode.encoders.base import GridEncoder
 
 Scene = tuple[NDArray[np.float64], NDArray[np.int32]]
 
@@ -27,7 +29,7 @@ def per_box_loop(cache: Cache, scene: Scene) -> list[NDArray[np.float32]]:
     """Encode one image as the anchor encoder does with `all` and `last`."""
     grid = cache.encoder.grid()
     levels = grid.levels
-    targets = [np.zeros(grid.shape(level), np.float32) for level in levels]
+    targets = [np.zeros(_shape(grid, level), np.float32) for level in levels]
     anchors = [np.array(level) for level in cache.anchors.values()]
     for (x1, y1, x2, y2), label in zip(*scene, strict=True):
         cx, cy, w, h = (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
@@ -70,8 +72,8 @@ def tensorstore_seconds(cache: Cache, folder: Path, images: int) -> float:
             create=True,
             delete_existing=True,
             dtype="float32",
-            shape=(images, *grid.shape(level)),
-            chunk_layout=tensorstore.ChunkLayout(chunk_shape=(1, *grid.shape(level))),
+            shape=(images, *_shape(grid, level)),
+            chunk_layout=tensorstore.ChunkLayout(chunk_shape=(1, *_shape(grid, level))),
         ).result()
         for level in grid.levels
     ]
@@ -85,3 +87,7 @@ def tensorstore_seconds(cache: Cache, folder: Path, images: int) -> float:
         for write in writes:
             write.result()
     return time.perf_counter() - started
+
+
+def _shape(grid: GridEncoder, level: Level) -> tuple[int, ...]:
+    return *grid.axes(level).values(), grid.channels

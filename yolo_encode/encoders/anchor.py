@@ -9,7 +9,7 @@ from yolo_encode.core.anchors import DEFAULT_ANCHORS, parse_anchors
 from yolo_encode.core.grid import Level
 from yolo_encode.core.views import Size
 from yolo_encode.encoders.assignment import Claims
-from yolo_encode.encoders.base import AssignedBoxes, GridEncoder, stack_columns
+from yolo_encode.encoders.base import GridEncoder, stack_columns
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.support.arrays import Array, namespace
 from yolo_encode.support.errors import UsageError
@@ -32,9 +32,8 @@ class AnchorEncoder(GridEncoder):
     def leading_channels(self, table: Array) -> Array:
         return table[:, 2:]
 
-    def values(self, boxes: AssignedBoxes) -> tuple[Array, ...]:
-        xp, (tx, ty, w, h, anchor_w, anchor_h) = namespace(boxes.w), boxes
-        return 1, tx, ty, xp.log(w / anchor_w), xp.log(h / anchor_h)
+    def values(self, tx: Array, ty: Array, w: Array, h: Array) -> tuple[Array, ...]:
+        return 1, tx, ty, namespace(w).log(w), namespace(h).log(h)
 
     def table(self, claims: Claims, box: Array, slot: Array) -> Array:
         """Compute the rows, whose conf is the IoU under `all`.
@@ -46,8 +45,8 @@ class AnchorEncoder(GridEncoder):
             return super().table(claims, box, slot)
         xp, boxes, anchors = claims.xp, claims.boxes, claims.tables.anchors
         tx, ty = ((centre - xp.floor(centre))[anchors.level] for centre in claims.centres)
-        assigned = AssignedBoxes(tx, ty, boxes.w, boxes.h, anchors.w[:, None], anchors.h[:, None])
-        pairs = stack_columns(claims.iou, [0, boxes.label, claims.iou, *self.values(assigned)[1:]])
+        _, *values = self.values(tx, ty, boxes.w / anchors.w[:, None], boxes.h / anchors.h[:, None])
+        pairs = stack_columns(claims.iou, [0, boxes.label, claims.iou, *values])
         pair = claims.tables.slot_anchor[slot] * len(boxes.w) + box
         table = xp.take(pairs.reshape(-1, pairs.shape[-1]), pair, axis=0)
         table[:, 0] = slot

@@ -38,19 +38,14 @@ class Claims:
         self.centres = boxes.cx / stride, boxes.cy / stride  # float64 [L, M], in cells
 
     @cached_property
-    def cells(self) -> Array:
-        """`[L, M]`: each box's plain claim on the first slot of the cell that holds its centre."""
-        xp, levels = self.xp, self.tables.levels
+    def pairs(self) -> Array:
+        """`[A, M]`: each box's plain claim on each anchor of the cell that holds its centre."""
+        xp, levels, anchors = self.xp, self.tables.levels, self.tables.anchors
         col, row = (xp.astype(centre, xp.int64) for centre in self.centres)  # never negative
         slot = (row * levels.cols[:, None] + col) * levels.depth[:, None] + levels.first[:, None]
         image = self.boxes.image << self._image_shift
-        return self.move(image | (PLAIN << self._priority_shift) | self.box_indices, slot)
-
-    @cached_property
-    def pairs(self) -> Array:
-        """`[A, M]`: each box's plain claim on each anchor of that cell."""
-        anchors = self.tables.anchors
-        return self.move(self.cells[anchors.level], anchors.rank[:, None])
+        cells = self.move(image | (PLAIN << self._priority_shift) | self.box_indices, slot)
+        return self.move(cells[anchors.level], anchors.rank[:, None])
 
     @cached_property
     def iou(self) -> Array:
@@ -176,12 +171,11 @@ def assign(claims: Claims, options: EncodeOptions) -> tuple[Array, Array]:
     """Return the winning claim on each slot, in order, and all claims that the rule made."""
     match = options.collisions == "match"
     claimed = RULES[options.assign or "all"](claims, options)  # v1 has one slot in a cell
-    if not match:
-        candidates = [claimed]
-    elif options.assign == "best":
+    candidates = [claimed]
+    if match and options.assign == "best":
         candidates = [match_boxes(claims, claimed)]
-    else:
-        candidates = [match_boxes(claims, best_anchor(claims, options)), claimed]
+    elif match:
+        candidates.append(match_boxes(claims, best_anchor(claims, options)))
     if options.ignore_iou is not None:
         close = claims.pairs[claims.iou > options.ignore_iou]
         candidates.append(claims.with_priority(close, IGNORE))

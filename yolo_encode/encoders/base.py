@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from yolo_encode.core.anchors import Anchor
 from yolo_encode.core.grid import Grid, Level
@@ -13,17 +13,6 @@ from yolo_encode.core.views import Size
 from yolo_encode.encoders.assignment import Claims
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.support.arrays import Array, namespace
-
-
-class AssignedBoxes(NamedTuple):
-    """Boxes and the slots that they are assigned to, as float64 arrays that broadcast."""
-
-    tx: Array  # the centre, in cells from the corner of the slot's cell
-    ty: Array
-    w: Array  # in input pixels
-    h: Array
-    anchor_w: Array
-    anchor_h: Array
 
 
 @dataclass(frozen=True)
@@ -49,25 +38,17 @@ class GridEncoder(Grid, ABC):
         """The anchors of each stride, if there are any to show or to fit."""
         return self.shapes if self.options.anchors else None
 
-    @property
-    def ignores_slots(self) -> bool:
-        """Whether a slot may be marked for the loss to ignore."""
-        return self.options.ignore_iou is not None
-
     @abstractmethod
     def axes(self, level: Level) -> dict[str, int]:
         """Give the name and length of each axis of one image's tensor, before the channels."""
-
-    def shape(self, level: Level) -> tuple[int, ...]:
-        return *self.axes(level).values(), self.channels
 
     @abstractmethod
     def leading_channels(self, table: Array) -> Array:
         """Take `[R, channels - one_hot]` from `[R, 7]` rows. The first is conf."""
 
     @abstractmethod
-    def values(self, boxes: AssignedBoxes) -> tuple[Array, ...]:
-        """Compute the five values of each row."""
+    def values(self, tx: Array, ty: Array, w: Array, h: Array) -> tuple[Array, ...]:
+        """Compute a row's five values from the centre's offset, and the size in anchors."""
 
     def table(self, claims: Claims, box: Array, slot: Array) -> Array:
         """Compute the float32 `[R, 7]` rows of these boxes in these slots."""
@@ -75,8 +56,8 @@ class GridEncoder(Grid, ABC):
         stride = slots.stride[slot]
         tx = boxes.cx[box] / stride - slots.col[slot]
         ty = boxes.cy[box] / stride - slots.row[slot]
-        assigned = AssignedBoxes(tx, ty, boxes.w[box], boxes.h[box], slots.w[slot], slots.h[slot])
-        return stack_columns(slot, [slot, boxes.label[box], *self.values(assigned)])
+        values = self.values(tx, ty, boxes.w[box] / slots.w[slot], boxes.h[box] / slots.h[slot])
+        return stack_columns(slot, [slot, boxes.label[box], *values])
 
     @abstractmethod
     def box_values(self, values: Array) -> Array:

@@ -25,6 +25,7 @@ from yolo_encode.support.options import documents, resolve
 from yolo_encode.support.text import quote
 
 ENCODERS: dict[str, type[GridEncoder]] = {"anchor": AnchorEncoder, "v1": V1Encoder}
+_SHAPES = "Give a list with each image's boxes as [n, 4], and one with its labels as [n]."
 
 
 class Encoder:
@@ -107,7 +108,7 @@ def encode(grid: GridEncoder, boxes: Boxes, images: int) -> tuple[Rows, Array]:
 
     box = claims.box(winners)
     table = grid.table(claims, box, claims.slot(winners))
-    if grid.ignores_slots:
+    if grid.options.ignore_iou is not None:
         ignored = claims.priority(winners) == IGNORE
         table[ignored, 1:3], table[ignored, 3:] = IGNORED, 0
         box = box[~ignored]
@@ -122,8 +123,11 @@ def encode(grid: GridEncoder, boxes: Boxes, images: int) -> tuple[Rows, Array]:
 
 
 def _lengths(parts: Sequence[Array] | Array) -> list[int]:
-    # A tensor's shape is three times as quick as its `len`, which shows in a batch of 32.
-    return [part.shape[0] if hasattr(part, "shape") else len(part) for part in parts]
+    try:
+        # A tensor's shape is three times as quick as its `len`, which shows in a batch of 32.
+        return [part.shape[0] if hasattr(part, "shape") else len(part) for part in parts]
+    except (TypeError, IndexError):  # such as one image's labels, with no list around them
+        raise UsageError(_SHAPES) from None
 
 
 def _concat(parts: Sequence[Array] | Array, counts: list[int], empty: tuple[int, ...]) -> Array:
@@ -135,7 +139,7 @@ def _concat(parts: Sequence[Array] | Array, counts: list[int], empty: tuple[int,
         return xp.zeros(empty, device=getattr(first, "device", None))
     joined = xp.concat(filled)
     if tuple(joined.shape[1:]) != empty[1:]:
-        raise UsageError("Each image's boxes have the shape [n, 4], and its labels [n].")
+        raise UsageError(_SHAPES)
     return joined
 
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from typing import get_args
 
+from yolo_encode.core.grid import Level
 from yolo_encode.encoders.base import GridEncoder
-from yolo_encode.encoders.tables import Units, tables
-from yolo_encode.support.arrays import Array, device_of, namespace
+from yolo_encode.encoders.tables import Units
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.text import quote
+
+ROW_WIDTH = 7
+IGNORED = -1
+"""The label, and the conf, of a slot that the loss should ignore."""
 
 _STORED, _BOX = ("tx", "ty", "tw", "th"), ("x", "y", "w", "h")
 _NAMES = ("conf", *_STORED, *_BOX, "label", "classes", "0")
@@ -49,53 +52,7 @@ class Layout:
     def names(self) -> list[str]:
         return self.channels.replace(",", " ").split()
 
-
-class Scatter(NamedTuple):
-    """The values that R rows write into dense tensors of zeros, and where."""
-
-    axes: list[tuple[int, ...]]  # for each stride, between the batch and the channels
-    channels: int
-    position: Array  # int64 [R]: the slot, as numbered in that order of axes
-    values: Sequence[tuple[int | slice, Array]]  # a channel and its [R] values, or k and [R, k]
-    one_hots: list[int]  # the first channel of each one-hot label
-
-
-def scatter_for(grid: GridEncoder, layout: Layout | None, table: Array, slot: Array) -> Scatter:
-    """Arrange `[R, 7]` rows and their int64 slots in a layout, or as stored for None."""
-    if layout is None:
-        leading = grid.leading_channels(table)
-        axes = [tuple(grid.axes(level).values()) for level in grid.levels]
-        one_hots = [leading.shape[1]] if grid.one_hot else []
-        return Scatter(axes, grid.channels, slot, [(slice(leading.shape[1]), leading)], one_hots)
-    if not isinstance(layout, Layout):
-        raise UsageError(f"layout is a Layout, not {quote(layout)}.")
-    names = layout.names
-    values = _values(grid, table, slot, layout.units if {*names} & {*_BOX} else None)
-    channel, columns, one_hots = 0, [], []
-    for name in names:
-        if name == "classes":
-            one_hots.append(channel)
-        elif name != "0":
-            columns.append((channel, values[name]))
-        channel += grid.classes if name == "classes" else 1
-
-    ndim = 3 if grid.anchors else 2
-    axes = [(level.rows, level.cols, level.depth)[:ndim] for level in grid.levels]
-    if layout.anchors_first:
-        axes = [(*anchors, rows, cols) for rows, cols, *anchors in axes]
-        slot = tables(grid, device_of(table)).slot_anchors_first[slot]
-    return Scatter(axes, channel, slot, columns, one_hots)
-
-
-def _values(grid: GridEncoder, table: Array, slot: Array, units: Units | None) -> dict[str, Array]:
-    """Compute each named channel as `[R]`. The box is left out without `units`."""
-    stored, label = grid.box_values(table[:, 2:]), table[:, 1]
-    derived = {"label": label}
-    if units:
-        box = tables(grid, device_of(table)).boxes(slot, stored, units)
-        derived.update(zip(_BOX, box, strict=True))
-    if grid.ignores_slots:  # whose label is -1, and whose stored values are zeros already
-        positive = label >= 0
-        derived = {name: namespace(table).where(positive, x, 0) for name, x in derived.items()}
-    conf = grid.leading_channels(table)[:, 0]
-    return {"conf": conf, **dict(zip(_STORED, stored.T, strict=True)), **derived}
+    def axes(self, grid: GridEncoder, level: Level) -> tuple[int, ...]:
+        """Give the lengths of one image's axes at a stride, before the channels."""
+        cells, anchors = (level.rows, level.cols), (level.depth,) if grid.anchors else ()
+        return anchors + cells if self.anchors_first else cells + anchors

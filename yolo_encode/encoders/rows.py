@@ -1,4 +1,4 @@
-"""`Rows`: a batch of targets as sparse rows, and its expansion into dense tensors."""
+"""`Rows`: a batch of targets as sparse rows, which expand into dense tensors of any `Layout`."""
 
 from __future__ import annotations
 
@@ -10,14 +10,10 @@ import numpy as np
 
 from yolo_encode.core.geometry import Boxes
 from yolo_encode.encoders.base import GridEncoder
-from yolo_encode.encoders.layouts import Layout, scatter_for
+from yolo_encode.encoders.layouts import Layout
 from yolo_encode.encoders.tables import tables
 from yolo_encode.support.arrays import Array, device_of, groups, namespace, to_numpy, to_torch
 from yolo_encode.support.errors import UsageError
-
-ROW_WIDTH = 7
-IGNORED = -1
-"""The label, and the conf, of a slot that the loss should ignore."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,21 +43,19 @@ class Rows:
     @property
     def slot(self) -> Array:
         """int64 `[R]`: numbered by stride, row, column and anchor."""
-        return self._integers(0)
+        xp = namespace(self.table)
+        return xp.astype(self.table[:, 0], xp.int64)
 
     @property
     def label(self) -> Array:
         """int64 `[R]`: -1 in an ignored slot."""
-        return self._integers(1)
+        xp = namespace(self.table)
+        return xp.astype(self.table[:, 1], xp.int64)
 
     @property
     def values(self) -> Array:
         """float32 `[R, 5]`."""
         return self.table[:, 2:]
-
-    def _integers(self, column: int) -> Array:
-        xp = namespace(self.table)
-        return xp.astype(self.table[:, column], xp.int64)
 
     def dense(self, layout: Layout | None = None) -> dict[int, Array]:
         """Expand the rows into new `{stride: float32 [B, ...]}` tensors, on the rows' device.
@@ -69,30 +63,60 @@ class Rows:
         Args:
             layout: Other channels and axes than the encoder's own.
         """
+        if layout is not None and not isinstance(layout, Layout):
+            raise UsageError(f"layout is a Layout, not {quote(layout)}.")
         device = device_of(self.table)
         if device is not None and device.type == "cpu":
             # NumPy takes zeroed pages from the system, where torch would write every byte.
-            return {stride: to_torch(x) for stride, x in self.numpy().dense(layout).items()}
-        xp, grid, batch, slot = namespace(self.table), self.grid, len(self), self.slot
-        constants, scatter = tables(grid, device), scatter_for(grid, layout, self.table, slot)
+            return {stride: to_torch(part) for stride, part in self.numpy().dense(layout).items()}
+        grid, batch, slot = self.grid, len(self), self.slot
+        constants = tables(grid, device)
         # All strides share one buffer, one after the other, so no step waits for a GPU's answer.
         row_level = constants.slot_level[slot]
         first, slots = constants.levels.first[row_level], constants.levels.slots[row_level]
-        index = (batch - 1) * first + self.image * slots + scatter.position
-        shape = (batch * grid.slots, scatter.channels)
-        out = xp.zeros(shape, dtype=xp.float32, device=self.table.device)
-        for channel, values in scatter.values:
-            out[index, channel] = values
-        for channel in scatter.one_hots:
-            label = self.label
-            positive = label != IGNORED
-            # An ignored slot writes a 0 for the first class, which spares a GPU a selection.
-            out[index, channel + xp.where(positive, label, 0)] = xp.astype(positive, xp.float32)
+        position = constants.slot_anchors_first[slot] if layout and layout.anchors_first else slot
+        buffer = self._scatter((batch - 1) * first + self.image * slots + position, layout)
         dense = {}
-        for level, axes in zip(grid.levels, scatter.axes, strict=True):
-            part = out[batch * level.first : batch * (level.first + level.slots)]
-            dense[level.stride] = xp.reshape(part, (batch, *axes, scatter.channels))
+        for level in grid.levels:
+            axes = layout.axes(grid, level) if layout else grid.axes(level).values()
+            part = buffer[batch * level.first : batch * (level.first + level.slots)]
+            dense[level.stride] = part.reshape(batch, *axes, buffer.shape[1])
         return dense
+
+    def _scatter(self, index: Array, layout: Layout | None) -> Array:
+        """Write each row's channels at its `index` of new `[B * slots, channels]` zeros."""
+        xp, grid = namespace(self.table), self.grid
+        if layout:
+            names, values = layout.names, self._named_channels(layout)
+            widths = [grid.classes if name == "classes" else 1 for name in names]
+        else:
+            names, widths = ["leading", "classes"], [grid.channels - grid.one_hot, grid.one_hot]
+            values = {"leading": grid.leading_channels(self.table)}
+        shape = len(self) * grid.slots, sum(widths)
+        buffer, start = xp.zeros(shape, dtype=xp.float32, device=self.table.device), 0
+        for name, width in zip(names, widths, strict=True):
+            if name in values:
+                buffer[index, slice(start, start + width) if width > 1 else start] = values[name]
+            elif name == "classes" and width:
+                label = self.label
+                positive = label != IGNORED
+                # An ignored slot writes a 0 for the first class, which spares a GPU a selection.
+                buffer[index, start + label * positive] = xp.astype(positive, xp.float32)
+            start += width
+        return buffer
+
+    def _named_channels(self, layout: Layout) -> dict[str, Array]:
+        """Compute the `[R]` values of the single channels that a layout may name."""
+        xp, grid = namespace(self.table), self.grid
+        stored, label = grid.box_values(self.values), self.table[:, 1]
+        derived = {"label": label}
+        if not set(layout.names).isdisjoint(_BOX):
+            box = tables(grid, device_of(self.table)).boxes(self.slot, stored, layout.units)
+            derived.update(zip(_BOX, box, strict=True))
+        if grid.options.ignore_iou is not None:  # an ignored slot's stored values are zeros already
+            derived = {name: xp.where(label >= 0, column, 0) for name, column in derived.items()}
+        conf = grid.leading_channels(self.table)[:, 0]
+        return {"conf": conf, **dict(zip(_STORED, stored.T, strict=True)), **derived}
 
     def numpy(self) -> Rows:
         """Convert the rows to NumPy arrays."""

@@ -1,25 +1,15 @@
 """Lookup tables of a grid's levels, anchors and slots, made once for each device."""
 
+from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from yolo_encode.core.grid import Grid
+from yolo_encode.core.grid import Grid, Level
 from yolo_encode.support.arrays import Array, namespace, on_device
 
 Units = Literal["pixels", "cells", "fraction"]
-
-
-class Levels(NamedTuple):
-    """int64 `[L]`, named as in `Level`."""
-
-    stride: Array
-    rows: Array
-    cols: Array
-    depth: Array
-    first: Array
-    slots: Array
 
 
 class AnchorTable(NamedTuple):
@@ -42,28 +32,24 @@ class Slots(NamedTuple):
 
 
 class Tables:
-    """Each table is made when it is first used. Get an instance from `tables`."""
+    """The large tables are made when they are first used. Get an instance from `tables`."""
 
     def __init__(self, grid: Grid, device: Any) -> None:
         self._grid, self._device = grid, device
-        self._shapes = [np.array(level, float) for level in grid.shapes]
+        self.levels: Any = Level(*self._columns(grid.levels))  # each field as int64 [L]
         self._slot_geometry: dict[Units, Array] = {}
 
-    def _columns(self, parts: list[Any]) -> list[Array]:
-        columns = zip(*parts, strict=True)
-        return [on_device(np.hstack(column), self._device) for column in columns]
-
-    @cached_property
-    def levels(self) -> Levels:
-        return Levels(*self._columns(list(self._grid.levels)))
+    def _columns(self, parts: Iterable[tuple[Any, ...]]) -> list[Array]:
+        return [on_device(np.hstack(column), self._device) for column in zip(*parts, strict=True)]
 
     @cached_property
     def anchors(self) -> AnchorTable:
-        parts = [
-            (np.full(len(shapes), level), np.arange(len(shapes)), *shapes.T)
-            for level, shapes in enumerate(self._shapes)
+        anchors = [
+            (level, rank, float(w), float(h))
+            for level, shapes in enumerate(self._grid.shapes)
+            for rank, (w, h) in enumerate(shapes)
         ]
-        return AnchorTable(*self._columns(parts))
+        return AnchorTable(*self._columns(anchors))
 
     @cached_property
     def slot_level(self) -> Array:
@@ -91,10 +77,10 @@ class Tables:
     @cached_property
     def slots(self) -> Slots:
         parts = []
-        for level, shapes in zip(self._grid.levels, self._shapes, strict=True):
+        for level, shapes in zip(self._grid.levels, self._grid.shapes, strict=True):
             row, col, rank = np.indices((level.rows, level.cols, level.depth)).reshape(3, -1)
-            stride = np.full(level.slots, float(level.stride))
-            parts.append((stride, col.astype(float), row.astype(float), *shapes[rank].T))
+            columns = np.full_like(row, level.stride), col, row, *np.array(shapes)[rank].T
+            parts.append(tuple(column.astype(float) for column in columns))
         return Slots(*self._columns(parts))
 
     def boxes(self, slot: Array, values: Array, units: Units = "pixels") -> list[Array]:

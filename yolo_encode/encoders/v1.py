@@ -7,7 +7,7 @@ from typing import Any
 
 from yolo_encode.core.grid import Level
 from yolo_encode.core.views import Size
-from yolo_encode.encoders.base import AssignedBoxes, GridEncoder
+from yolo_encode.encoders.base import GridEncoder
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.support.arrays import Array, namespace
 from yolo_encode.support.errors import UsageError
@@ -28,10 +28,9 @@ class V1Encoder(GridEncoder):
         xp = namespace(table)
         return xp.concat([xp.ones_like(table[:, :1]), table[:, 1:]], axis=1)
 
-    def values(self, boxes: AssignedBoxes) -> tuple[Array, ...]:
-        xp = namespace(boxes.w)
-        weight = 2 - (boxes.w / self.width) * (boxes.h / self.height)
-        return boxes.tx, boxes.ty, xp.log(boxes.w), xp.log(boxes.h), weight
+    def values(self, tx: Array, ty: Array, w: Array, h: Array) -> tuple[Array, ...]:
+        weight = 2 - (w / self.width) * (h / self.height)
+        return tx, ty, namespace(w).log(w), namespace(h).log(h), weight
 
     def box_values(self, values: Array) -> Array:
         return values[:, :4]
