@@ -33,7 +33,7 @@ def _encoding_seconds(space: Workspace, device: Device) -> float:
     device.choose(pairs=0)
     cache, gpu = space.cache, "cuda" if device.on_gpu else None
     view, encoder = cache.view(), cache.encoder
-    spans = Job.of(cache.boxes, encoder.classes, cache.settings, device).spans(view)
+    spans = Job(cache.boxes, encoder, cache.settings, device, cache.settings.dense).spans(view)
     parts = [cache.boxes.of_images(np.arange(*span)) for span in spans]
     inputs = [[on_device(x, gpu) for x in (p.xyxy, p.labels, p.image, p.sizes)] for p in parts]
 

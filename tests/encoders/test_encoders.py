@@ -146,6 +146,12 @@ def test_on_the_fly_refuses_bad_boxes(box, label, message):
         Encoder(2)(np.array([[box]]), np.array([[label]]))
 
 
+@pytest.mark.parametrize("convert", [list, np.array, torch.tensor])
+def test_one_images_boxes_without_a_batch_around_them_are_refused(convert):
+    with pytest.raises(UsageError, match="by image"):
+        Encoder(2)(convert([[0, 0, 9, 9]]), convert([1]))
+
+
 @pytest.mark.parametrize("padding", [0, -1])
 @pytest.mark.parametrize("box", [[0.1, 0.2, 0.5, 0.6], [0.5, 0.5, 0.2, 0.3], [0, 0, 1.001, 1]])
 def test_on_the_fly_refuses_normalised_boxes(box, padding, device):

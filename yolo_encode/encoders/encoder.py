@@ -25,7 +25,7 @@ from yolo_encode.support.options import documents, resolve
 from yolo_encode.support.text import quote
 
 ENCODERS: dict[str, type[GridEncoder]] = {"anchor": AnchorEncoder, "v1": V1Encoder}
-_SHAPES = "Give a list with each image's boxes as [n, 4], and one with its labels as [n]."
+_SHAPES = "Give lists by image, of boxes with the shape [n, 4] and of labels with the shape [n]."
 
 
 class Encoder:

@@ -11,10 +11,6 @@ from yolo_encode.encoders.tables import Units
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.text import quote
 
-ROW_WIDTH = 7
-IGNORED = -1
-"""The label, and the conf, of a slot that the loss should ignore."""
-
 _STORED, _BOX = ("tx", "ty", "tw", "th"), ("x", "y", "w", "h")
 _NAMES = ("conf", *_STORED, *_BOX, "label", "classes", "0")
 

@@ -10,10 +10,15 @@ import numpy as np
 
 from yolo_encode.core.geometry import Boxes
 from yolo_encode.encoders.base import GridEncoder
-from yolo_encode.encoders.layouts import Layout
+from yolo_encode.encoders.layouts import _BOX, _STORED, Layout
 from yolo_encode.encoders.tables import tables
 from yolo_encode.support.arrays import Array, device_of, groups, namespace, to_numpy, to_torch
 from yolo_encode.support.errors import UsageError
+from yolo_encode.support.text import quote
+
+ROW_WIDTH = 7
+IGNORED = -1
+"""The label, and the conf, of a slot that the loss should ignore."""
 
 
 @dataclass(frozen=True, eq=False)

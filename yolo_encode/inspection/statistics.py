@@ -15,7 +15,6 @@ from yolo_encode.core.views import View
 from yolo_encode.encoders.encoder import Encoder
 from yolo_encode.encoders.rows import IGNORED
 from yolo_encode.pipeline.batching import Job
-from yolo_encode.pipeline.devices import Device
 from yolo_encode.store.cache import Cache
 from yolo_encode.support import limits
 from yolo_encode.support.errors import UsageError
@@ -80,10 +79,10 @@ def compare_settings(cache: Cache) -> Comparison:
     num_images = np.diff(cache.boxes.offsets)[order].cumsum().searchsorted(_SAMPLE_BOXES, "right")
     sample = cache.boxes.of_images(np.sort(order[: max(int(num_images), 1)]))
 
-    view, kept_kinds, resize = cache.view(), cache.settings.kept_kinds, cache.settings.resize
+    view, kept_kinds = cache.view(), cache.settings.kept_kinds
     strides = cache.encoder.grid(view.size).strides
     encoders = _alternative_encoders(cache, strides[-1])
-    jobs = [Job(sample, e, Device("cpu"), kept_kinds, resize) for e in encoders.values()]
+    jobs = [Job(sample, encoder, cache.settings) for encoder in encoders.values()]
     counts, step = {}, np.lcm.reduce([32, *strides]).item()
     for factor in (0.5, 0.75, 1, 1.5, 2):
         width, height = (max(round(side * factor / step), 1) * step for side in view.size)

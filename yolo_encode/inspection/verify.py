@@ -1,7 +1,7 @@
 """What `verify` checks: every file's checksum, the rows against their boxes, and every image."""
 
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from yolo_encode.core.views import View
 from yolo_encode.images.decoding import Picture
 from yolo_encode.images.headers import UPRIGHT
 from yolo_encode.pipeline.batching import Job
-from yolo_encode.pipeline.devices import Device
 from yolo_encode.store.cache import Cache
 from yolo_encode.store.contents import Contents, with_contents
 from yolo_encode.store.images import ImageReader
@@ -76,9 +75,7 @@ def _damaged_files(contents: Contents, progress: Progress) -> list[str]:
 
 
 def _wrong_rows(store: Cache, view: View) -> list[str]:
-    manifest = store.manifest
-    settings = replace(manifest.used_settings, dense=False)
-    job = Job.of(store.boxes, len(manifest.classes), settings, Device("cpu"))
+    job = Job(store.boxes, store.encoder, store.settings)
     offsets, table, fate = (
         store.array(f"rows/{view.name}/{x}") for x in ("offsets", "table", "fate")
     )

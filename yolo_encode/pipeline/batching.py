@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -44,19 +44,13 @@ class Job:
 
     data: BoxColumns
     encoder: Encoder
-    device: Device
-    kept_kinds: Sequence[bool]
-    resize: str
+    settings: Settings  # for `kept_kinds` and `resize`
+    device: Device = field(default_factory=lambda: Device("cpu"))
     dense: bool = False
-
-    @classmethod
-    def of(cls, data: BoxColumns, classes: int, settings: Settings, device: Device) -> "Job":
-        encoder = Encoder(classes, settings)
-        return cls(data, encoder, device, settings.kept_kinds, settings.resize, settings.dense)
 
     @property
     def batch_pairs(self) -> int:
-        return GPU_PAIRS if self.device.on_gpu and not self.device.status.failure else CPU_PAIRS
+        return GPU_PAIRS if self.device.on_gpu else CPU_PAIRS
 
     def cost(self, view: View, images: NDArray[np.int64]) -> NDArray[np.int64]:
         """Estimate the work of encoding all that comes before each of these images, in pairs."""
@@ -86,11 +80,11 @@ class Job:
         data = self.data
         offsets = data.offsets[start : stop + 1]
         part, total = slice(offsets[0], offsets[-1]), offsets[-1] - offsets[0]
-        kept = np.flatnonzero(data.kept(self.kept_kinds, part))
+        kept = np.flatnonzero(data.kept(self.settings.kept_kinds, part))
         image = groups(offsets, total)
         columns = [x.take(kept, axis=0) for x in (data.xyxy[part], data.labels[part], image)]
         xyxy, label, image, sizes = (on_device(x, gpu) for x in (*columns, data.sizes[start:stop]))
-        boxes = to_input(xyxy, label, image, sizes, view, self.resize)
+        boxes = to_input(xyxy, label, image, sizes, view, self.settings.resize)
         rows, kept_fate = encode(self.encoder.grid(view.size), boxes, stop - start)
         fate = np.full(total, Fate.LEFT_OUT, np.uint8)
         fate[kept] = to_host(kept_fate)

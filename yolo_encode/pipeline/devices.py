@@ -8,7 +8,7 @@ import ctypes
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from yolo_encode.support import parallel
 from yolo_encode.support.errors import DeviceError
@@ -33,76 +33,58 @@ def cuda_driver() -> Any:
         return None
 
 
-class DeviceStatus(NamedTuple):
-    """The GPU that a worker has used, or why it could not."""
-
-    gpu: str | None = None
-    failure: str | None = None
-
-
 class Device:
     """What `--device` asked for, and what came of it."""
 
     def __init__(self, request: str) -> None:
         self._request, self._required = request, request.startswith("cuda")
         self._pid = os.getpid()
-        self._idle_reason: str | None = None
-        self.on_gpu = False
-        self.status = DeviceStatus()
+        self.on_gpu = False  # until it fails
+        self._gpu: str | None = None  # torch's name for it, once it has been used
+        self.note: str | None = None  # why `auto` encoded on the CPU of a machine with a GPU
         if self._required and cuda_driver() is None:
             raise self._refusal("this machine has no NVIDIA driver")
 
     @property
     def name(self) -> str:
-        return "cpu" if self.status.failure else self.status.gpu or "cpu"
-
-    @property
-    def note(self) -> str | None:
-        """Why `auto` encoded on the CPU of a machine that has a GPU."""
-        if self.status.failure:
-            return f"The GPU could not be used, so the CPU was: {self.status.failure}."
-        reason = self._idle_reason
-        return reason and f"The GPU was left idle: {reason}. --device cuda would use it."
+        return self._gpu if self._gpu and self.on_gpu else "cpu"
 
     def choose(self, pairs: int) -> None:
         """Set `on_gpu` for that many pairs of a box and an anchor, before workers are forked."""
         self.on_gpu = self._required
         hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
         if self._request == "auto" and not hidden and cuda_driver() is not None:
-            self._idle_reason = _reason_to_idle(pairs)
-            self.on_gpu = self._idle_reason is None
+            reason = _reason_to_idle(pairs)
+            self.on_gpu = reason is None
+            self.note = reason and f"The GPU was left idle: {reason}. --device cuda would use it."
         if self.on_gpu:
             # Once for all workers, and never in a thread: a fork during an import can deadlock.
             import array_api_compat.torch  # noqa: F401
-
-    @property
-    def in_workers(self) -> bool:
-        """Whether forked workers can encode, or only this process can reach the GPU."""
-        return not self.on_gpu or _workers_can_start_cuda()
 
     def run(self, work: Callable[[str | None], Result]) -> Result:
         """Call `work` with torch's name for the GPU, or with None for NumPy on the CPU.
 
         If the GPU fails under `auto`, this process goes on with the CPU for good.
         """
-        if self.on_gpu and not self.status.failure:
+        if self.on_gpu:
             from torch.cuda import DeferredCudaCallError
 
             try:
-                self.status = DeviceStatus(self.status.gpu or self._start_cuda())
-                return work(self.status.gpu)
+                self._gpu = self._gpu or self._start_cuda()
+                return work(self._gpu)
             # CUDA's errors, out of memory included; and that of a torch built without CUDA.
             except (RuntimeError, DeferredCudaCallError, AssertionError) as error:
                 cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
                 if self._required:
                     raise self._refusal(cause) from error
-                self.status = DeviceStatus(failure=cause)
+                self.on_gpu = False
+                self.note = f"The GPU could not be used, so the CPU was: {cause}."
         return work(None)
 
-    def record(self, status: DeviceStatus) -> None:
-        """Merge in a worker's status."""
-        known = self.status
-        self.status = DeviceStatus(known.gpu or status.gpu, known.failure or status.failure)
+    def record(self, worker: "Device") -> None:
+        """Take over the state of a worker's copy. The first failure stands."""
+        if self.on_gpu:
+            self.on_gpu, self._gpu, self.note = worker.on_gpu, worker._gpu, worker.note
 
     def _start_cuda(self) -> str:
         import torch
@@ -121,13 +103,13 @@ def _reason_to_idle(pairs: int) -> str | None:
     on_gpu = (PAIRS_THAT_REPAY_A_GPU + pairs / min(cores, MAX_GPU_WORKERS)) / 2
     if on_gpu > pairs / cores:
         return f"it takes longer to start than it would save on {count(cores, 'core')}"
-    if not _workers_can_start_cuda():
+    if not workers_can_start_cuda():
         # Threads of one process wait for each other's GIL, and were never faster than the CPU.
         return "this process cannot fork workers that start CUDA, and the CPU is faster without"
     return None
 
 
-def _workers_can_start_cuda() -> bool:
+def workers_can_start_cuda() -> bool:
     # Until something in this process has started the driver, it answers every call with an error.
     started = cuda_driver().cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0
     return parallel.can_fork() and not started

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from yolo_encode.core.annotations import Annotations
 from yolo_encode.core.summary import ViewCounts, count_fates
 from yolo_encode.core.views import View
+from yolo_encode.encoders.encoder import Encoder
 from yolo_encode.pipeline.batching import Job, Span
-from yolo_encode.pipeline.devices import MAX_GPU_WORKERS, Device, DeviceStatus
+from yolo_encode.pipeline.devices import MAX_GPU_WORKERS, Device, workers_can_start_cuda
 from yolo_encode.store import schema
 from yolo_encode.store.options import Settings
 from yolo_encode.store.writing import DenseShards, SharedTable, Writer, Written
@@ -34,18 +35,19 @@ class _PartResult(NamedTuple):
     written: Written
     row_counts: NDArray[np.int64]  # of each image
     fate: NDArray[np.uint8]
-    device: DeviceStatus
+    device: Device  # the worker's copy
 
 
 def write_targets(
     writer: Writer, data: Annotations, settings: Settings, device: Device, progress: Progress
 ) -> dict[str, ViewCounts]:
     """Write the annotations and every view. `settings` has the anchors as they are used."""
-    job = Job.of(data, len(data.classes), settings, device)
-    _refuse_huge_chunks(job)
+    job = Job(data, Encoder(len(data.classes), settings), settings, device, settings.dense)
+    if settings.dense:
+        _refuse_huge_chunks(job.encoder)
     pairs = data.counts.kept * job.encoder.grid().depth * len(settings.views)
     device.choose(pairs)
-    by_view = {view: _split_view(job, view, len(settings.views)) for view in settings.views}
+    by_view = {view: _split_view(job, view) for view in settings.views}
     parts = [part for view_parts in by_view.values() for part in view_parts]
     tables = {view: SharedTable(writer.folder, view.name, len(by_view[view])) for view in by_view}
 
@@ -57,7 +59,7 @@ def write_targets(
             return _write_part(part_writer, job, part, tables[part.view])
 
     tasks = [None, *parts]  # None stands for the annotations
-    if not device.in_workers:
+    if device.on_gpu and not workers_can_start_cuda():
         results = in_threads(write, tasks, MAX_GPU_WORKERS)
     elif device.on_gpu:
         results = in_processes(write, tasks, MAX_GPU_WORKERS, always_fork=True)
@@ -84,16 +86,16 @@ def write_targets(
     return counts
 
 
-def _split_view(job: Job, view: View, views: int) -> list[_Part]:
+def _split_view(job: Job, view: View) -> list[_Part]:
     """Split a view into parts of as many shards as make up one batch, and at least one."""
-    images = len(job.data)
+    images, views = len(job.data), len(job.settings.views)
     edges = np.append(np.arange(0, images, schema.shard_capacity(images)), images)
     cost = job.cost(view, edges)
     parts: list[_Part] = []
     first = 0
     while first < len(edges) - 1:
         last = max(int(cost.searchsorted(cost[first] + job.batch_pairs, "right")) - 1, first + 1)
-        # A part with more than one core's share of the work, as in a few crowded images, is
+        # A part with more than one core's portion of the work, as in a few crowded images, is
         # spread over threads.
         threads = math.ceil(cores() * (cost[last] - cost[first]) / (cost[-1] * views))
         parts.append(_Part(view, len(parts), (int(edges[first]), int(edges[last])), threads))
@@ -115,8 +117,7 @@ def _write_part(writer: Writer, job: Job, part: _Part, table: SharedTable) -> _P
                 for level, shards in enumerate(dense):
                     assert batch.chunks
                     shards.append(batch.chunks, level, len(batch.rows))
-    status = job.device.status
-    return _PartResult(writer.written, np.concatenate(row_counts), np.concatenate(fates), status)
+    return _PartResult(writer.written, np.concat(row_counts), np.concat(fates), job.device)
 
 
 def _close_view(
@@ -131,10 +132,10 @@ def _close_view(
     return count_fates(fate)
 
 
-def _refuse_huge_chunks(job: Job) -> None:
-    grids = [job.encoder.grid(size) for size in job.encoder.settings.sizes]
+def _refuse_huge_chunks(encoder: Encoder) -> None:
+    grids = [encoder.grid(size) for size in encoder.settings.sizes]
     largest = max(4 * level.slots * grid.channels for grid in grids for level in grid.levels)
-    if job.dense and largest > limits.DENSE_CHUNK_BYTES:
+    if largest > limits.DENSE_CHUNK_BYTES:
         raise InputError(
             f"One image's dense tensor would take {largest:,} bytes, over the limit of "
             f"{limits.DENSE_CHUNK_BYTES:,}. Use --no-dense, a smaller --size or fewer --classes."
