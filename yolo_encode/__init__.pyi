@@ -9,9 +9,9 @@ from .encoders.encoder import Encoder as Encoder
 from .encoders.layouts import Layout as Layout
 from .encoders.postprocess import Detections as Detections
 from .encoders.rows import Rows as Rows
-from .formats.coco import read_coco as read_coco
-from .formats.voc import read_voc as read_voc
-from .formats.yolo import read_yolo as read_yolo
+from .formats.table import read_coco as read_coco
+from .formats.table import read_voc as read_voc
+from .formats.table import read_yolo as read_yolo
 from .pipeline.build import BuildResult as BuildResult
 from .pipeline.build import build as build
 from .store.cache import Cache as Cache

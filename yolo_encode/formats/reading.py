@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from yolo_encode.formats.options import ReadOptions
-from yolo_encode.images.folders import FolderIndex
-from yolo_encode.images.layouts import Search, given_folders, plan_search
+from yolo_encode.images.folders import FolderIndex, Search, given_folders, plan_search
 from yolo_encode.images.locate import Entries, FoundImages, locate_images
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.files import Paths, as_list

@@ -1,24 +1,80 @@
-"""The input formats."""
+"""The table of input formats, and each one's public reader."""
 
-from typing import Any
+from __future__ import annotations
 
-from yolo_encode.formats.coco import COCO
-from yolo_encode.formats.reading import Format
-from yolo_encode.formats.voc import VOC
-from yolo_encode.formats.yolo import YOLO
+from typing import TYPE_CHECKING, Any
+
+from yolo_encode.formats.coco.source import open_coco
+from yolo_encode.formats.options import ReadOptions
+from yolo_encode.formats.reading import Format, read_paths
+from yolo_encode.formats.voc.source import open_voc
+from yolo_encode.formats.yolo.source import open_yolo
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.files import Paths, StrPath
+from yolo_encode.support.options import documents
+from yolo_encode.support.parallel import Progress
 from yolo_encode.support.text import join_truncated, quote
 
+if TYPE_CHECKING:
+    from yolo_encode.core.annotations import Annotations
+    from yolo_encode.formats.parsed import Parsed
+
+
+def _parse(source: Any, options: ReadOptions, progress: Progress) -> Parsed:
+    """Import a parser only when it is needed, as an up-to-date run is spared NumPy."""
+    if options.source_format == "voc":
+        from yolo_encode.formats.voc.parsing import parse_voc
+
+        return parse_voc(source, options, progress)
+    if options.source_format == "yolo":
+        from yolo_encode.formats.yolo.parsing import parse_yolo
+
+        return parse_yolo(source, options, progress)
+    from yolo_encode.formats.coco.parsing import parse_coco
+
+    return parse_coco(source, options.bbox, progress)
+
+
+VOC = Format("voc", "folders of Pascal VOC XML", open_voc, _parse)
+COCO = Format("coco", "COCO JSON files", open_coco, _parse)
+YOLO = Format("yolo", "YOLO text labels: a data.yaml, a .data file or a folder", open_yolo, _parse)
 FORMATS = {source_format.name: source_format for source_format in (VOC, COCO, YOLO)}
 
 
-def format_named(name: str) -> Format:
-    if not isinstance(name, str) or name not in FORMATS:
-        raise UsageError(
-            f"The format is one of {join_truncated(list(FORMATS))}, not {quote(name)}."
-        )
-    return FORMATS[name]
+@documents(ReadOptions, source_format="voc")
+def read_voc(sources: Paths, *, images: Paths | None = None, **options: Any) -> Annotations:
+    """Read and clean folders of Pascal VOC XML, as `yolo-encode voc` does.
+
+    Args:
+        sources: One folder, or a list of them.
+        images: The images' folder, or one for each source. By default they are found nearby.
+        **options: Any of these.
+    """
+    return read_paths(VOC, sources, images, options)
+
+
+@documents(ReadOptions, source_format="coco")
+def read_coco(sources: Paths, *, images: Paths | None = None, **options: Any) -> Annotations:
+    """Read and clean COCO JSON files, as `yolo-encode coco` does.
+
+    Args:
+        sources: One file, or a list of them.
+        images: The images' folder, or one for each source. By default they are found nearby.
+        **options: Any of these.
+    """
+    return read_paths(COCO, sources, images, options)
+
+
+@documents(ReadOptions, source_format="yolo")
+def read_yolo(sources: Paths, *, images: Paths | None = None, **options: Any) -> Annotations:
+    """Read and clean YOLO text datasets, as `yolo-encode yolo` does.
+
+    Args:
+        sources: A `data.yaml`, a Darknet `.data` file or a folder, or a list of them.
+        images: The images' folder, or one for each source, if they are not where it says.
+        **options: Any of these.
+    """
+    return read_paths(YOLO, sources, images, options)
 
 
 def request(
@@ -34,7 +90,8 @@ def request(
                 raise UsageError("Annotations are built with build(annotations, store).")
             given = {name: value for name, value in options.items() if value is not None}
             return memory_format(first), first.source_paths, store or second, first.options | given
-    form = format_named(first)
+    if not isinstance(first, str) or first not in FORMATS:
+        raise UsageError(f"The format is one of {join_truncated([*FORMATS])}, not {quote(first)}.")
     if store is None:
         raise UsageError("Files are built with build(format, sources, store).")
-    return form, second, store, options
+    return FORMATS[first], second, store, options

@@ -13,9 +13,17 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from yolo_encode.images.folders import FolderIndex, is_image, path_parts, split_suffix, stem
+from yolo_encode.images.folders import (
+    FolderIndex,
+    Layout,
+    Search,
+    is_image,
+    list_layouts,
+    path_parts,
+    split_suffix,
+    stem,
+)
 from yolo_encode.images.headers import read_header, same_shape
-from yolo_encode.images.layouts import Layout, Search, list_layouts
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.text import quote
 

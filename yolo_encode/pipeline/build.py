@@ -15,9 +15,8 @@ from yolo_encode.formats import table
 from yolo_encode.formats.options import ReadOptions
 from yolo_encode.images.locate import Entries, recorded_paths
 from yolo_encode.pipeline.devices import Device
-from yolo_encode.pipeline.entries import CleanEntries
 from yolo_encode.pipeline.freshness import compare
-from yolo_encode.pipeline.request import Request, RunOptions, open_request
+from yolo_encode.pipeline.request import CleanEntries, Request, RunOptions, open_request
 from yolo_encode.store import publishing
 from yolo_encode.store.contents import read_contents
 from yolo_encode.store.locations import locate

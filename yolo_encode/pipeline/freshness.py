@@ -11,8 +11,7 @@ from msgspec.structs import replace
 from yolo_encode.core.summary import Lookup
 from yolo_encode.images.locate import Entries, recorded_paths
 from yolo_encode.images.lookups import look_up, same_content
-from yolo_encode.pipeline.entries import CleanEntries, digest_surroundings
-from yolo_encode.pipeline.request import Request
+from yolo_encode.pipeline.request import CleanEntries, Request, digest_surroundings
 from yolo_encode.store.contents import Contents, with_contents
 from yolo_encode.store.image_files import ImageFiles, PlainColumns
 from yolo_encode.store.manifest import (

@@ -23,8 +23,7 @@ from yolo_encode.images.headers import (
     unreadable,
     why_unreadable,
 )
-from yolo_encode.pipeline.entries import CleanEntries
-from yolo_encode.pipeline.request import Request
+from yolo_encode.pipeline.request import CleanEntries, Request
 from yolo_encode.pipeline.tiles import count_stored_tiles, cut_tiles
 from yolo_encode.store.cache import open_store
 from yolo_encode.store.image_shards import Chunk, OldImages, write_image_shards

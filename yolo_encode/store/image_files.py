@@ -9,8 +9,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any, Protocol
 
-from yolo_encode.images.folders import FolderIndex
-from yolo_encode.images.layouts import Search, given_folders
+from yolo_encode.images.folders import FolderIndex, Search, given_folders
 from yolo_encode.images.locate import (
     Entries,
     EntryId,

@@ -12,7 +12,7 @@ from xxhash import xxh3_128_hexdigest
 
 from yolo_encode.core.anchors import Anchors
 from yolo_encode.core.summary import Lookup, Summary
-from yolo_encode.images.layouts import Search
+from yolo_encode.images.folders import Search
 from yolo_encode.images.locate import FoundImages
 from yolo_encode.store.options import Settings
 from yolo_encode.store.schema import ATTRIBUTE, FORMAT, LENGTH_BYTES

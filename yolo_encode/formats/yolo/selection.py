@@ -18,8 +18,15 @@ from yolo_encode.formats.splits import (
 )
 from yolo_encode.formats.yolo.config import Config
 from yolo_encode.formats.yolo.labels import LabelFinder, holds_labels, is_inside, is_text
-from yolo_encode.images.folders import Parts, is_image, path_parts, stem
-from yolo_encode.images.layouts import Layout, Search, list_layouts
+from yolo_encode.images.folders import (
+    Layout,
+    Parts,
+    Search,
+    is_image,
+    list_layouts,
+    path_parts,
+    stem,
+)
 from yolo_encode.images.locate import best_match, split_folders
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.text import clean_name, quote, read_text
