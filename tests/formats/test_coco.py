@@ -221,7 +221,7 @@ def test_refusals_say_why(tmp_path, out, content, cause):
         tmp_path / "a.json", content if isinstance(content, bytes) else json.dumps(content)
     )
     assert cause in refusal("coco", source, "-o", out).replace(str(tmp_path), "")
-    assert not list(out.parent.iterdir())
+    assert not list(out.parent.glob("*"))
 
 
 def test_all_unlisted(tmp_path, out):

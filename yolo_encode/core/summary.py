@@ -77,7 +77,10 @@ class Finding(Struct, frozen=True):
         if not self.file:
             return f"{source}: {self.text}"
         is_file = os.path.splitext(source)[1] and not os.path.isdir(source)
-        return f"{source}{', ' if is_file else '/'}{self.file}: {self.text}"
+        if is_file and not self.file.startswith("../"):
+            return f"{source}, {self.file}: {self.text}"
+        path = os.path.join(os.path.dirname(source) if is_file else source, self.file)
+        return f"{os.path.normpath(path)}: {self.text}"
 
 
 class BoxCounts(Struct):

@@ -18,7 +18,7 @@ from yolo_encode.encoders.base import GridEncoder
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.encoders.rows import IGNORED, Rows
 from yolo_encode.encoders.v1 import V1Encoder
-from yolo_encode.formats.parsed import look_normalised
+from yolo_encode.formats.bbox import look_normalised
 from yolo_encode.support.arrays import Array, device_of, groups, namespace, on_device, to_numpy
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.options import documents, resolve

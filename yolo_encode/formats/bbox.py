@@ -1,6 +1,7 @@
-"""The forms that a box's four numbers take, and the check that a source is not in another."""
+"""The forms that a box's four numbers take, and the checks that a source is not in another."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +42,29 @@ def enclosing_rotated(cx: float, cy: float, w: float, h: float, radians: float) 
     cos, sin = round(abs(math.cos(radians)), 12), round(abs(math.sin(radians)), 12)
     dx, dy = (w * cos + h * sin) / 2, (w * sin + h * cos) / 2
     return [cx - dx, cy - dy, cx + dx, cy + dy]
+
+
+def format_box(numbers: Iterable[float]) -> str:
+    """Format a box's numbers for a message."""
+    return f"[{', '.join(f'{value:.10g}' for value in numbers)}]"
+
+
+def look_normalised(numbers: Floats) -> bool:
+    """Tell whether `[M, 4]` coordinates are all between 0 and 1, and not all 0."""
+    for sample in (numbers[:64], numbers):  # the first few usually settle it
+        finite = sample[np.isfinite(sample)]
+        # Rounding leaves normalised boxes a hair outside the range.
+        if (np.abs(finite - 0.5) > 0.51).any():
+            return False
+    return bool(finite.any())
+
+
+def refuse_normalised(path: str, numbers: Floats) -> None:
+    if look_normalised(numbers):
+        raise InputError(
+            f"{path}: every coordinate is between 0 and 1, so the boxes look normalised. "
+            "Multiply them by the image's width and height."
+        )
 
 
 def refuse_other_form(path: str, numbers: Floats, sizes: Floats, assumed: str) -> None:

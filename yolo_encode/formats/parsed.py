@@ -1,15 +1,15 @@
-"""`Parsed`, which every format's parser returns, and numbers and flags as tools write them."""
+"""What the parsers have in common: `Parsed`, and numbers and flags as tools write them."""
 
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_encode.support.errors import InputError
 from yolo_encode.support.text import quote
 
 
@@ -33,7 +33,7 @@ class Parsed:
     corners: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 4)))
     # From `[4, n]` of those corners to continuous pixels.
     to_pixels: Callable[[NDArray[np.float64]], NDArray[np.float64]] = np.asarray
-    # [M] indices into `ids` and in `names`; -1 where there is none.
+    # [M] indices into `ids` and into `names`; -1 where there is none.
     image: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     name_index: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     kind: NDArray[np.uint8] = field(default_factory=lambda: np.empty(0, np.uint8))
@@ -50,7 +50,7 @@ class Parsed:
     describe_box: Callable[[int], str] = str
     describe_image: Callable[[int], str] = lambda image: f"image {image + 1}"
     nameless: str = "it has no name"
-    # A box's numbers for messages, where `numbers` are not as written.
+    # A box's numbers for messages, where `corners` are not as written.
     written: Callable[[int], str] | None = None
     notes: list[tuple[str, str, str]] = field(default_factory=list)  # kind, path inside, text
     # Names in files that the split leaves out. Only asked for before a name is called a typo.
@@ -94,24 +94,19 @@ def parse_flag(value: Any, what: str) -> bool:
     return amount != 0
 
 
-def format_box(numbers: Iterable[float]) -> str:
-    """Format a box's numbers for a message."""
-    return f"[{', '.join(f'{value:.10g}' for value in numbers)}]"
+def convert_each(values: Iterable[Any], describe: Callable[[int], str]) -> list[Any]:
+    """List a lazy conversion's values. If one is refused, name it by `describe` of its index."""
+    converted: list[Any] = []
+    try:
+        converted.extend(values)
+    except BadFile as error:
+        raise BadFile(f"{describe(len(converted))}: {error}") from None
+    return converted
 
 
-def look_normalised(numbers: NDArray[np.floating]) -> bool:
-    """Tell whether `[M, 4]` coordinates are all between 0 and 1, and not all 0."""
-    for sample in (numbers[:64], numbers):  # the first few usually settle it
-        finite = sample[np.isfinite(sample)]
-        # Rounding leaves normalised boxes a hair outside the range.
-        if (np.abs(finite - 0.5) > 0.51).any():
-            return False
-    return bool(finite.any())
-
-
-def refuse_normalised(path: str, numbers: NDArray[np.floating]) -> None:
-    if look_normalised(numbers):
-        raise InputError(
-            f"{path}: every coordinate is between 0 and 1, so the boxes look normalised. "
-            "Multiply them by the image's width and height."
-        )
+def join_columns(parts: Sequence[Any]) -> Any:
+    """Join the workers' results, which are named tuples of lists and arrays, field by field."""
+    return parts[0]._make(
+        [*chain(*column)] if isinstance(column[0], list) else np.concatenate(column)
+        for column in zip(*parts, strict=True)
+    )

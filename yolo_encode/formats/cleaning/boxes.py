@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from yolo_encode.core.annotations import Kind
 from yolo_encode.core.summary import Finding
+from yolo_encode.formats.bbox import format_box, refuse_normalised
 from yolo_encode.formats.cleaning.images import CleanImages
-from yolo_encode.formats.parsed import Parsed, format_box, refuse_normalised
+from yolo_encode.formats.parsed import Parsed
 from yolo_encode.support.arrays import hashed
 from yolo_encode.support.parallel import in_threads
 from yolo_encode.support.text import quote

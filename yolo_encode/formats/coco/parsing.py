@@ -1,18 +1,27 @@
 """Parsing a COCO file into columns: each piece in a worker, and then the ids of all of them."""
 
-from bisect import bisect_right
+import struct
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
-from itertools import accumulate, chain
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from yolo_encode.formats.bbox import Floats, from_corners, refuse_other_form
-from yolo_encode.formats.coco import columns, other_files
-from yolo_encode.formats.coco.boxes import PieceBoxes, parse_boxes
+from yolo_encode.formats.bbox import (
+    Floats,
+    format_box,
+    from_corners,
+    refuse_normalised,
+    refuse_other_form,
+)
+from yolo_encode.formats.coco.boxes import (
+    PieceBoxes,
+    float_column,
+    parse_boxes,
+    refuse_boxes_off_polygons,
+)
 from yolo_encode.formats.coco.pieces import (
     PIECE_BYTES,
     Category,
@@ -21,61 +30,67 @@ from yolo_encode.formats.coco.pieces import (
     map_pieces,
     refuse_repeated_lists,
 )
-from yolo_encode.formats.coco.segmentations import refuse_boxes_off_polygons
 from yolo_encode.formats.coco.source import JsonFile
-from yolo_encode.formats.parsed import BadFile, Parsed, format_box, refuse_normalised
+from yolo_encode.formats.parsed import BadFile, Parsed, join_columns
 from yolo_encode.support.parallel import Progress
 from yolo_encode.support.text import clean_name, quote
 
 _SAMPLED_BOXES = 10_000
 _SAMPLED_POLYGONS = 64  # over the whole file; each piece gives at least a few
+_TABLE_IDS = 1 << 24  # ids below this are looked up in a table, 20 times faster than by a search
+_Ids = NDArray[Any]  # integers, or else objects, with strings and None for no id
 
 
-@dataclass
-class _ParsedPiece:
-    keys: list[str]  # of the lists that start in it
-    image_ids: columns.Ids
+class _Entries(NamedTuple):
+    """The images, categories and annotations' ids of one piece, or of all of them."""
+
+    keys: list[str]  # of the lists that start here
+    categories: list[Category]
+    image_ids: _Ids
     image_id_strings: list[str]  # empty where an image has none
     file_names: list[str]
     sizes: Floats
-    boxes: PieceBoxes
-    boxes_read: int
-    categories: list[Category]
+    box_ids: _Ids
+    box_image_ids: _Ids
+    box_category_ids: _Ids
 
 
 def parse_coco(file: JsonFile, form: str | None, progress: Progress) -> Parsed:
-    other_files.check_start(file)
     try:
-        if not file.size:
-            raise BadFile("the file is empty")
-        pieces = list(map_pieces(file, partial(_parse_piece, file, form or "xywh"), progress))
-        keys = [key for piece in pieces for key in piece.keys]
-        other_files.check_lists(file, keys)
-        refuse_repeated_lists(keys)
-        return _join_pieces(str(file.path), pieces, form)
+        pieces = map_pieces(file, partial(_parse_piece, file, form or "xywh"), progress)
+        entries, boxes = map(join_columns, zip(*pieces, strict=True))
+        file.check_lists(entries.keys)
+        refuse_repeated_lists(entries.keys)
+        return _link_boxes(str(file.path), entries, boxes, form)
     except BadFile as error:
         return Parsed(bad_files=[("", str(error))], category_ids=[])
 
 
-def _parse_piece(file: JsonFile, form: str, piece: Piece[Any]) -> _ParsedPiece:
-    if piece.annotations:
-        other_files.check_task(file, piece.annotations[0])
+def _parse_piece(file: JsonFile, form: str, piece: Piece[Any]) -> tuple[_Entries, PieceBoxes]:
+    if piece.annotations and not (first := piece.annotations[0]).bbox:
+        if first.segments_info:
+            file.refuse(
+                "a panoptic file. Give the instances file, or convert it to detection format"
+            )
+        if first.caption and not first.segmentation:
+            file.refuse("a captions file, which has no boxes. Give the instances file")
     images = piece.images or piece.more_images
     annotations = piece.annotations or piece.more_annotations
-    image_ids = columns.id_column([image.id for image in images])
+    image_ids = _id_column([image.id for image in images])
     sides = [side for image in images for side in (image.width, image.height)]
-    sizes = columns.float_column(sides, lambda i: f"image {quote(images[i // 2].id)}")
-    sample_size = max(_SAMPLED_POLYGONS // (file.size // PIECE_BYTES + 1), 2)
-    return _ParsedPiece(
+    entries = _Entries(
         keys=piece.started,
-        image_ids=image_ids,
-        image_id_strings=[key or "" for key in columns.id_strings(image_ids)],
-        file_names=[str(image.file_name or _name_in_url(image)) for image in images],
-        sizes=sizes.reshape(-1, 2),
-        boxes=parse_boxes(annotations, form, sample_size),
-        boxes_read=len(annotations),
         categories=piece.categories or [],
+        image_ids=image_ids,
+        image_id_strings=["" if key is None else str(key) for key in image_ids.tolist()],
+        file_names=[str(image.file_name or _name_in_url(image)) for image in images],
+        sizes=float_column(sides, lambda i: f"image {quote(images[i // 2].id)}").reshape(-1, 2),
+        box_ids=_id_column([a.id for a in annotations]),
+        box_image_ids=_id_column([a.image_id for a in annotations]),
+        box_category_ids=_id_column([a.category_id for a in annotations]),
     )
+    sample_size = max(_SAMPLED_POLYGONS // (file.size // PIECE_BYTES + 1), 2)
+    return entries, parse_boxes(annotations, form, sample_size)
 
 
 def _name_in_url(image: Image) -> str:
@@ -86,50 +101,39 @@ def _name_in_url(image: Image) -> str:
     return ""
 
 
-def _join_pieces(path: str, pieces: list[_ParsedPiece], given_form: str | None) -> Parsed:
-    form, boxes = given_form or "xywh", [piece.boxes for piece in pieces]
-    image_ids = columns.concat_ids([piece.image_ids for piece in pieces])
-    sizes = np.concatenate([piece.sizes for piece in pieces])
-    names = _category_names([category for piece in pieces for category in piece.categories])
-    corners = np.concatenate([part.corners for part in boxes])
-    image = columns.look_up_ids([part.image_ids for part in boxes], image_ids)
-
-    starts = [0, *accumulate(len(part.kind) for part in boxes)]
-    parts = list(zip(starts, boxes, strict=False))
-    written = {start + i: text for start, part in parts for i, text in part.written.items()}
-    relative = np.array([start + i for start, part in parts for i in part.relative], np.int64)
-    relative = relative[image[relative] >= 0]
+def _link_boxes(path: str, entries: _Entries, boxes: PieceBoxes, given_form: str | None) -> Parsed:
+    """Give each box its image and category, and check that the bboxes are in the form assumed."""
+    form, corners, sizes = given_form or "xywh", boxes.corners, entries.sizes
+    names = _category_names(entries.categories)
+    image = _look_up(entries.box_image_ids, entries.image_ids)
+    relative = np.flatnonzero(boxes.is_relative & (image >= 0))
     corners[relative] *= np.tile(sizes[image[relative]], 2)
 
     sample = np.arange(0, len(corners), len(corners) // _SAMPLED_BOXES + 1)
     # Normalised numbers may give corners above 1, which cleaning would let through.
     refuse_normalised(path, from_corners(corners[sample], form))
     if given_form is None:
-        refuse_boxes_off_polygons(path, [box for part in boxes for box in part.samples])
-        sample = sample[(image[sample] >= 0) & ~np.isin(sample, list(written))]
+        refuse_boxes_off_polygons(path, boxes.samples)
+        sample = sample[(image[sample] >= 0) & ~boxes.is_derived[sample]]
         refuse_other_form(path, from_corners(corners[sample], form), sizes[image[sample]], form)
 
-    id_columns = [(part.ids, part.image_ids, part.category_ids) for part in boxes]
-
     def describe_box(box: int) -> str:
-        part = bisect_right(starts, box) - 1
-        ids = (quote(column.item(box - starts[part])) for column in id_columns[part])
+        columns = entries.box_ids, entries.box_image_ids, entries.box_category_ids
+        ids = (quote(column.item(box)) for column in columns)
         return "annotation {} (id {}, image_id {}, category_id {})".format(box + 1, *ids)
 
-    ids = list(chain.from_iterable(piece.image_id_strings for piece in pieces))
-    without_id = [i for i, key in enumerate(image_ids) if key is None] if "" in ids else []
+    written = dict(zip(np.flatnonzero(boxes.is_derived).tolist(), boxes.derived_from, strict=True))
+    without_id = [i for i, key in enumerate(entries.image_ids.tolist()) if key is None]
     return Parsed(
-        ids=ids,
-        file_names=list(chain.from_iterable(piece.file_names for piece in pieces)),
-        label_files=[""] * len(ids),
+        ids=entries.image_id_strings,
+        file_names=entries.file_names,
+        label_files=[""] * len(sizes),
         sizes=sizes,
-        boxes_read=sum(piece.boxes_read for piece in pieces),
+        boxes_read=len(entries.box_ids),
         corners=corners,
         image=image,
-        name_index=columns.look_up_ids(
-            [part.category_ids for part in boxes], columns.id_column([*names])
-        ),
-        kind=np.concatenate([part.kind for part in boxes]),
+        name_index=_look_up(entries.box_category_ids, _id_column([*names])),
+        kind=boxes.kind,
         names=list(names.values()),
         category_ids=list(names),
         bad_images=dict.fromkeys(without_id, "it has no id"),
@@ -143,7 +147,7 @@ def _category_names(categories: list[Category]) -> dict[int | str, str]:
     """Map ids to names, in rising order with numbers first. Nameless categories are left out."""
     names: dict[int | str, str] = {}
     for category in categories:
-        if (text := columns.id_string(category.id)) is None:
+        if (text := _id_string(category.id)) is None:
             raise BadFile(f"the category {quote(category.name)} has no id")
         key = int(text) if text.removeprefix("-").isdecimal() and len(text) < 19 else text
         name = clean_name("" if category.name is None else str(category.name))
@@ -151,3 +155,40 @@ def _category_names(categories: list[Category]) -> dict[int | str, str]:
             both = f"{quote(names[key])} and {quote(name)}"
             raise BadFile(f"the category id {key} stands for both {both}")
     return {key: names[key] for key in sorted(names, key=lambda key: (isinstance(key, str), key))}
+
+
+def _id_column(values: list[Any]) -> _Ids:
+    for code in "Iq":  # 32 bits are less to send from a worker
+        with suppress(struct.error):  # NumPy would cut 1.5 to 1
+            return np.frombuffer(struct.pack(f"{len(values)}{code}", *values), code)
+    return np.array([_id_string(value) for value in values], object)
+
+
+def _id_string(value: Any) -> str | None:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value).strip() if isinstance(value, int | float | str) else None
+
+
+def _look_up(ids: _Ids, known: _Ids) -> NDArray[np.int64]:
+    """Return each id's index in `known`, or -1. `"007"` and 7 match, unless another id could."""
+    if ids.dtype != object and known.dtype == np.uint32 and known.max(initial=0) < _TABLE_IDS:
+        # The table is shifted by one, so that its two ends stand for all the ids beyond them.
+        table = np.full(known.max(initial=0) + 3, -1, np.int32)
+        table[known + 1] = np.arange(len(known))
+        return table.take(np.add(ids, 1, dtype=np.int64), mode="clip").astype(np.int64)
+    exact = {str(key): index for index, key in enumerate(known.tolist()) if key is not None}
+    unpadded: dict[str, int] = {}
+    for key, index in exact.items():
+        unpadded[_strip_zeros(key)] = -1 if _strip_zeros(key) in unpadded else index
+
+    @cache
+    def find(key: int | str | None) -> int:
+        text = str(key) if str(key) in exact else _strip_zeros(str(key))
+        return -1 if key is None else exact.get(text, unpadded.get(text, -1))
+
+    return np.array([*map(find, ids.tolist())], np.int64)
+
+
+def _strip_zeros(key: str) -> str:
+    return key.lstrip("0") or "0" if key.isdecimal() else key

@@ -10,32 +10,31 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from itertools import islice, pairwise
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
 
-from yolo_encode.formats.coco.source import JsonFile
+from yolo_encode.formats.coco.source import LISTS, JsonFile
 from yolo_encode.formats.parsed import BadFile
 from yolo_encode.support.parallel import Progress, in_processes
 
-Bbox = TypeVar("Bbox")
+Entry = TypeVar("Entry")
 Result = TypeVar("Result")
 
-LISTS = ("images", "annotations", "categories")
 PIECE_BYTES = 4 << 20
 _SEARCH_BYTES = 1 << 17
 _BETWEEN_OBJECTS = re.compile(r"\}\s*(,)\s*(?=\{)")
 _SENTINEL_ID = "\0 the list goes on"
-_CLOSING = b',{"id":%b}]}' % msgspec.json.encode(_SENTINEL_ID)
+_CLOSING = b',{"id":%b,"bbox":[0,0,0,0]}]}' % msgspec.json.encode(_SENTINEL_ID)
 _ABSENT = msgspec.Raw(b"")
 
 
 # Values are `Any`, so that one odd value costs one box and not the file.
-class Annotation(msgspec.Struct, Generic[Bbox], gc=False):
+class Annotation(msgspec.Struct, gc=False, kw_only=True):
     segmentation: msgspec.Raw = _ABSENT  # decoded only for a sample, or where there is no bbox
     iscrowd: Any = 0
     image_id: Any = None
-    bbox: Bbox | None = None
+    bbox: Any = None
     category_id: Any = None
     id: Any = None
     ignore: Any = 0
@@ -43,6 +42,15 @@ class Annotation(msgspec.Struct, Generic[Bbox], gc=False):
     bbox_mode: Any = None
     caption: msgspec.Raw = _ABSENT
     segments_info: msgspec.Raw = _ABSENT
+
+
+class PlainAnnotation(Annotation, kw_only=True):
+    """The usual annotation, whose types spare a third of the decoding and all checks after it."""
+
+    bbox: tuple[float, float, float, float]
+    ignore: Literal[0] = 0
+    attributes: None = None
+    bbox_mode: None = None
 
 
 class Image(msgspec.Struct, gc=False):
@@ -58,25 +66,22 @@ class Category(msgspec.Struct, gc=False):
     name: Any = None
 
 
-class Piece(msgspec.Struct, Generic[Bbox]):
+class Piece(msgspec.Struct, Generic[Entry]):
     """The lists that start in a piece, and the rest of one that started before it."""
 
     images: list[Image] | None = None
-    annotations: list[Annotation[Bbox]] | None = None
+    annotations: list[Entry] | None = None
     categories: list[Category] | None = None
     more_images: list[Image] = msgspec.field(default=[], name="the rest of images")
-    more_annotations: list[Annotation[Bbox]] = msgspec.field(
-        default=[], name="the rest of annotations"
-    )
+    more_annotations: list[Entry] = msgspec.field(default=[], name="the rest of annotations")
 
     @property
     def started(self) -> list[str]:
         return [name for name in LISTS if getattr(self, name) is not None]
 
 
-# Told that each bbox is four numbers, msgspec takes a third less time.
-_FAST_DECODER = msgspec.json.Decoder(Piece[tuple[float, float, float, float]])
-_LENIENT_DECODER = msgspec.json.Decoder(Piece[Any])
+_FAST_DECODER = msgspec.json.Decoder(Piece[PlainAnnotation])
+_LENIENT_DECODER = msgspec.json.Decoder(Piece[Annotation])
 
 
 class _Cut(NamedTuple):
@@ -92,6 +97,8 @@ def map_pieces(
     file: JsonFile, function: Callable[[Piece[Any]], Result], progress: Progress
 ) -> Iterator[Result]:
     """Apply `function` to each piece in worker processes, and yield the results in file order."""
+    if not file.size:
+        raise BadFile("the file is empty")
 
     def process(span: tuple[_Cut, _Cut]) -> Result:
         return function(_read_piece(file, *span))
@@ -182,20 +189,11 @@ def _to_strict_json(data: bytearray) -> bytes:
         keys[:] = [key for key, _ in pairs]  # the outermost object ends last
         return dict(pairs)
 
-    document = json.loads(data, object_pairs_hook=remember_keys)
+    document = json.loads(data, object_pairs_hook=remember_keys, parse_constant=lambda _: None)
     refuse_repeated_lists(keys)
     try:
         return msgspec.json.encode(document)
     except UnicodeEncodeError:
-        return msgspec.json.encode(_escape_surrogates(document))
-
-
-def _escape_surrogates(value: Any) -> Any:
-    """Turn half a character, which JSON can hold and UTF-8 cannot, into the text of its escape."""
-    if isinstance(value, str):
-        return value.encode(errors="backslashreplace").decode()
-    if isinstance(value, dict):
-        return dict(map(_escape_surrogates, value.items()))
-    if isinstance(value, list | tuple):
-        return list(map(_escape_surrogates, value))
-    return value
+        # Half a character, which JSON can hold and UTF-8 cannot, becomes the text of its escape.
+        text = json.dumps(document, ensure_ascii=False)
+        return re.sub(r"[\ud800-\udfff]", lambda half: rf"\\u{ord(half[0]):x}", text).encode()
