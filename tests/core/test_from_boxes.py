@@ -83,6 +83,8 @@ def test_sizes_and_images_come_from_the_images_folder(tmp_path, out):
         ({"boxes": [GIVEN["boxes"][0], None]}, r"'b\.png' must be .*not None"),
         ({"labels": [[1, 0, 0], None]}, "labels of None"),
         ({"labels": [[1, None, 0], []]}, "label None"),
+        ({"labels": [[1, [0], 0], []]}, r"label \[0\]"),
+        ({"labels": [[1, {}, 0], []]}, "label {}"),
         ({"classes": ["dog", None]}, "empty"),
         ({"kinds": [[0, 0, 0]]}, "2, 2 and 1 entries"),
         ({"kinds": [[0, 3, 0], []]}, "kind 3.*plain, difficult, crowd"),
@@ -92,6 +94,13 @@ def test_sizes_and_images_come_from_the_images_folder(tmp_path, out):
 def test_bad_arguments(changes, cause):
     with pytest.raises(ye.UsageError, match=cause):
         made(**changes)
+
+
+def test_a_dicts_keys_and_labels_of_mixed_types():
+    by_name = dict(zip(GIVEN["file_names"], GIVEN["boxes"], strict=True))
+    labels = [["cat", 0, np.array(1)], []]
+    data = made(file_names=by_name.keys(), boxes=by_name.values(), labels=labels)
+    assert (data.file_names, data.labels.tolist()) == (["a.png", "b.png"], [1, 0, 1])
 
 
 def test_integer_labels_that_could_be_names_are_refused():

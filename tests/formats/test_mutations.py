@@ -3,7 +3,6 @@
 import json
 import random
 import re
-from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -12,7 +11,7 @@ import pytest
 import yolo_encode
 from tests.helpers import SAMPLE, annotation, coco, image, run, write
 from yolo_encode.formats.cleaning import clean as cleaning
-from yolo_encode.formats.cleaning.boxes import clean_boxes
+from yolo_encode.formats.cleaning.boxes import CleanBoxes
 from yolo_encode.formats.coco import pieces as coco_pieces
 
 WORDS = [
@@ -84,11 +83,12 @@ def test_mutated_files(tmp_path, out, monkeypatch, command):
 @pytest.mark.parametrize("command", ORIGINALS)
 def test_a_box_that_cleaning_drops_silently_shows_in_the_counts(tmp_path, monkeypatch, command):
     def dropping_one(*args):
-        boxes = clean_boxes(*args)
-        return replace(boxes, kinds=boxes.kinds[1:])
+        boxes = CleanBoxes(*args)
+        boxes.kinds = boxes.kinds[1:]
+        return boxes
 
     file = write(tmp_path / "a.xml", ORIGINALS[command])
-    monkeypatch.setattr(cleaning, "clean_boxes", dropping_one)
+    monkeypatch.setattr(cleaning, "CleanBoxes", dropping_one)
     data = yolo_encode.read_voc(tmp_path) if command == "voc" else yolo_encode.read_coco(file)
     read, *parts = msgspec.structs.astuple(data.counts)
     assert read == sum(parts) + 1

@@ -17,7 +17,7 @@ from tests.helpers import (
 )
 from yolo_encode import InputError, read_voc
 from yolo_encode.formats.parsed import BadFile
-from yolo_encode.formats.voc.document import XmlReader
+from yolo_encode.formats.voc.parsing import XmlReader
 
 BOX = [10, 20, 50, 60]
 PLAIN = voc_xml(voc_object("chât"))
@@ -206,6 +206,8 @@ BAD_FILES = {
     "cvat": ("<annotations><version>1.1</version></annotations>", "CVAT"),
     "labelme": ("<annotation><imagesize/></annotation>", "LabelMe"),
     "wrapped": (voc_xml(f"<items>{voc_object()}</items>"), "directly under"),
+    "one wrapped": (voc_xml(voc_object(), f"<group>{voc_object()}</group>"), "directly under"),
+    "nested": (voc_xml(voc_object(more=voc_object("dog"))), "directly under"),
     "other": ("<project/>", "another tool"),
     "deep": ("<annotation>" * 300, "limit of 256"),
     "flag": (voc_xml(voc_object(more="<difficult>maybe</difficult>")), "'maybe'"),
@@ -294,8 +296,10 @@ def test_files_of_one_markup_read_as_each_does_alone(content):
     contents += [file.replace("chât".encode(), b"x") for file in contents] + ["unreadable"] * 4
 
     def read(reader, file):
-        texts = reader.read(file)
-        return str(texts) if isinstance(texts, BadFile) else list(texts)
+        try:
+            return list(reader.read(file))
+        except BadFile as error:
+            return str(error)
 
     shared = XmlReader()
     assert [read(shared, x) for x in contents] == [read(XmlReader(), x) for x in contents]

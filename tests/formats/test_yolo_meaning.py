@@ -212,6 +212,13 @@ def test_a_store_of_annotations_passes_on_their_numbers(tmp_path, out):
     assert build(val, tmp_path / "val.zarr", like=out) == ["cat", "dog"]
 
 
+def test_a_store_of_annotations_passes_on_their_new_names(tmp_path, out):
+    data = read_yolo(dataset(tmp_path / "train", LINES), rename="dog=wolf")
+    ye.build(data, out, size=32, device="cpu")
+    val = dataset(tmp_path / "val", LINES, names=None)
+    assert build(val, tmp_path / "val.zarr", like=out) == ["cat", "wolf"]
+
+
 def test_classes_does_not_number_one_source_against_another(tmp_path, out):
     sources = [dataset(tmp_path / "named", LINES), dataset(tmp_path / "bare", LINES, names=None)]
     assert build(sources, out, classes="cat,dog") == ["cat", "dog"] * 2

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from pathlib import Path
@@ -64,7 +64,7 @@ class Annotations(BoxColumns):
 
     ids: list[str]
     file_names: list[str]
-    label_files: list[str]  # each image's own annotation file inside its source, or empty
+    label_files: list[str]  # each image's annotation file inside its source, or empty
     sources: NDArray[np.int32]  # [N]
     classes: list[str]
     category_ids: list[list[int | str | None]]  # for each source, its id of each class
@@ -102,7 +102,10 @@ class Annotations(BoxColumns):
         if isinstance(file_names, str | os.PathLike):
             file_names = [file_names]
         _check_lists(file_names=file_names, boxes=boxes, labels=labels, classes=classes)
-        names, classes = _check_file_names(file_names), _check_class_names(classes)
+        names = _check_file_names(file_names)
+        classes = ["" if name is None else clean_name(str(name)) for name in classes]
+        if not all(classes) or len(set(classes)) < len(classes):
+            raise UsageError(f"classes has an empty or a repeated name: {quote(classes)}.")
         tables = [_check_table(x, 4, f"The boxes of {names[i]!r}") for i, x in enumerate(boxes)]
         box_counts = dict(zip(names, map(len, tables), strict=True))
         xyxy = np.concatenate([np.empty((0, 4)), *tables])
@@ -186,16 +189,12 @@ class Annotations(BoxColumns):
             images: Their indices, in the order wanted, or an `[N]` mask.
         """
         indices = _check_indices(images, len(self), "images")
-
-        def pick(names: list[str]) -> list[str]:
-            return [names[i] for i in indices.tolist()]
-
         return replace(
             self,
             **vars(super().of_images(indices)),
-            ids=pick(self.ids),
-            file_names=pick(self.file_names),
-            label_files=pick(self.label_files),
+            ids=[self.ids[i] for i in indices],
+            file_names=[self.file_names[i] for i in indices],
+            label_files=[self.label_files[i] for i in indices],
             sources=self.sources[indices],
         )
 
@@ -217,7 +216,7 @@ class Annotations(BoxColumns):
 
 def _check_lists(**arguments: Any) -> None:
     for name, value in arguments.items():
-        if isinstance(value, str | Mapping | Set) or not isinstance(value, Collection):
+        if isinstance(value, str | Mapping | set | frozenset) or not isinstance(value, Collection):
             holds = "names in their order" if name == "classes" else "entries, one for each image"
             raise UsageError(f"{name} is a list of {holds}, not {quote(value)}.")
     lengths = {name: f"{len(value):,}" for name, value in arguments.items() if name != "classes"}
@@ -236,13 +235,6 @@ def _check_file_names(given: Sequence[StrPath]) -> list[str]:
             f"file_names has {join_truncated(repeated)} more than once. Give each image once, "
             "with all of its boxes."
         )
-    return names
-
-
-def _check_class_names(given: Sequence[str]) -> list[str]:
-    names = ["" if name is None else clean_name(str(name)) for name in given]
-    if not all(names) or len(set(names)) < len(names):
-        raise UsageError(f"classes has an empty or a repeated name: {quote(names)}.")
     return names
 
 
@@ -274,13 +266,15 @@ def _check_codes(
     index_of = {key: index for index, name in enumerate(names) for key in (index, name)}
     keys = []
     for (file_name, boxes), values in zip(box_counts.items(), given, strict=True):
-        if (array := np.asarray(values)).shape != (boxes,):
+        if (array := np.asarray(values, object)).shape != (boxes,):
             found = "of None" if values is None else f"of the shape {list(array.shape)}"
             raise UsageError(f"{quote(file_name)} has {count(boxes, 'box')}, but {what}s {found}.")
         for value in array.tolist():
-            key = clean_name(value) if isinstance(value, str) and value not in index_of else value
+            key = value.tolist() if hasattr(value, "tolist") else value  # a NumPy or torch number
+            key = clean_name(key) if isinstance(key, str) and key not in index_of else key
             # True as a kind would be difficult, where COCO's `iscrowd` is as likely meant.
-            if key not in index_of or (key is True and what == "kind"):
+            is_iscrowd = key is True and what == "kind"
+            if not isinstance(key, Hashable) or key not in index_of or is_iscrowd:
                 raise UsageError(
                     f"{quote(file_name)} has the {what} {quote(value)}. Give a name as a string "
                     f"({join_truncated(names)}), or its index from 0 to {len(names) - 1}."

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from yolo_encode.support.parallel import Progress, in_processes
 from yolo_encode.support.text import quote
 
 
@@ -102,6 +103,12 @@ def convert_each(values: Iterable[Any], describe: Callable[[int], str]) -> list[
     except BadFile as error:
         raise BadFile(f"{describe(len(converted))}: {error}") from None
     return converted
+
+
+def parse_in_tasks(parse: Callable[[slice], Any], files: int, step: int, progress: Progress) -> Any:
+    """Parse each `step` files in a worker process, and join the results."""
+    tasks = [slice(start, start + step) for start in range(0, max(files, 1), step)]
+    return join_columns([*progress(in_processes(parse, tasks), len(tasks), "Parsing")])
 
 
 def join_columns(parts: Sequence[Any]) -> Any:

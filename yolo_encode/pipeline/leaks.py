@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from yolo_encode.core.annotations import Annotations
-from yolo_encode.formats.copies import original_name
+from yolo_encode.formats.cleaning.parts import original_name
 from yolo_encode.images.folders import fold_name, split_suffix
 from yolo_encode.images.lookups import SameFiles, same_content
 from yolo_encode.store.cache import open_store

@@ -1,16 +1,15 @@
 """Validating, clipping and ordering one source's boxes."""
 
 from collections import Counter
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, NamedTuple
+from itertools import chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from yolo_encode.core.annotations import Kind
 from yolo_encode.core.summary import Finding
-from yolo_encode.formats.bbox import format_box, refuse_normalised
+from yolo_encode.formats.bbox import format_box
 from yolo_encode.formats.cleaning.images import CleanImages
 from yolo_encode.formats.parsed import Parsed
 from yolo_encode.support.arrays import hashed
@@ -20,90 +19,57 @@ from yolo_encode.support.text import quote
 _BLOCK = 1 << 15  # boxes at a time, which keeps temporary arrays in the cache
 
 
-@dataclass
-class CleanBoxes:
-    """The valid, listed boxes, by image and then in file order."""
-
-    counts: NDArray[np.int64]  # for each usable image
-    xyxy: NDArray[np.float64]
-    labels: NDArray[np.int32]
-    kinds: NDArray[np.uint8]
-    findings: list[Finding]
-    faults: list[Finding]  # the findings that are a box's own fault, and not its skipped image's
-    invalid: int
-    unlisted: Counter[str]
-
-
 class _Fault(NamedTuple):
     box: int  # its index in the source
     kind: str  # of finding
     cause: str
 
 
-def clean_boxes(
-    source: Parsed, source_index: int, path: str, images: CleanImages, labels: list[int]
-) -> CleanBoxes:
-    """Drop the invalid and unlisted boxes. `labels` has the class of each source name, or -1."""
-    refuse_normalised(path, source.corners)
-    checker = _BoxChecker(source, images, labels)
-    faults = [fault for block in in_threads(checker.check, checker.blocks()) for fault in block]
-    faults.sort(key=lambda fault: (fault.kind == "clipped", fault.box))
-    findings, box_faults = [], []
-    for box, kind, cause in faults:
-        image, name = int(source.image[box]), source.name_index[box]
-        called = f" {quote(source.names[name])}" if name >= 0 else ""
-        numbers = source.written(box) if source.written else format_box(source.corners[box])
-        text = f"{source.describe_box(box)}{called} {numbers}: {cause}{images.hints.get(image, '')}"
-        label_file = source.label_files[image] if image >= 0 else ""
-        findings.append(Finding(kind, source_index, label_file, text))
-        if image < 0 or images.usable[image]:
-            box_faults.append(findings[-1])
+class CleanBoxes:
+    """A source's valid, listed boxes, by image and then in file order, and what was dropped."""
 
-    valid, is_listed = checker.valid, checker.label >= 0
-    unlisted: Counter[str] = Counter()
-    by_name = np.bincount(source.name_index[checker.order[valid & ~is_listed]])
-    for index in np.flatnonzero(by_name):
-        unlisted[source.names[index]] += int(by_name[index])
-    columns: list[NDArray[Any]] = [checker.image, checker.xyxy, checker.label, checker.kind]
-    if not (stored := valid & is_listed).all():
-        columns = [column.compress(stored, axis=0) for column in columns]
-    return CleanBoxes(
-        counts=np.bincount(columns[0], minlength=len(images.usable))[images.usable],
-        xyxy=columns[1],
-        labels=columns[2],
-        kinds=columns[3],
-        findings=findings,
-        faults=box_faults,
-        invalid=len(valid) - int(valid.sum()),
-        unlisted=unlisted,
-    )
-
-
-class _BoxChecker:
-    """Fills the columns of all of a source's boxes, by image and then in file order."""
-
-    def __init__(self, source: Parsed, images: CleanImages, labels: list[int]) -> None:
-        self._source, boxes = source, len(source.image)
+    def __init__(self, source: Parsed, index: int, images: CleanImages, labels: list[int]) -> None:
+        """Clean the source at `index`. `labels` has the class of each of its names, or -1."""
+        self._source, total = source, len(source.image)
         # Each table has one more entry, for the index -1.
         self._usable = np.append(images.usable, False)
         self._sizes = np.vstack([images.sizes, (1, 1)]).T.astype(np.float64, order="C")
         self._label_of = np.array([*labels, -1], np.int32)
         # Sorting packed keys is several times faster than a stable argsort.
         keys = source.image << 32
-        keys |= np.arange(boxes)
+        keys |= np.arange(total)
         keys.sort()
-        self.image, self.order = keys >> 32, keys & 0xFFFFFFFF
-        self.xyxy, self.valid = np.empty((boxes, 4)), np.empty(boxes, bool)
-        self.label, self.kind = np.empty(boxes, np.int32), np.empty(boxes, np.uint8)
+        self._image, self._order = keys >> 32, keys & 0xFFFFFFFF
+        self.xyxy, self._valid = np.empty((total, 4)), np.empty(total, bool)
+        self.labels, self.kinds = np.empty(total, np.int32), np.empty(total, np.uint8)
+        # Blocks end between images, as a box can only repeat one of its image.
+        starts = sorted(set(self._image.searchsorted(self._image[::_BLOCK]).tolist()))
+        blocks = in_threads(self._fill, [slice(*ends) for ends in pairwise([*starts, total])])
 
-    def blocks(self) -> list[slice]:
-        """Cut the boxes between images, as a box can only repeat one of its own image."""
-        starts = sorted(set(self.image.searchsorted(self.image[::_BLOCK]).tolist()))
-        return [slice(*ends) for ends in pairwise([*starts, len(self.image)])]
+        self.findings, self.faults = [], []  # a box of a skipped image is not itself at fault
+        for box, kind, cause in sorted(chain(*blocks), key=lambda x: (x.kind == "clipped", x.box)):
+            image, name = int(source.image[box]), source.name_index[box]
+            called = f" {quote(source.names[name])}" if name >= 0 else ""
+            numbers = source.written(box) if source.written else format_box(source.corners[box])
+            text = f"{source.describe_box(box)}{called} {numbers}: {cause}"
+            file = source.label_files[image] if image >= 0 else ""
+            self.findings.append(Finding(kind, index, file, text + images.hints.get(image, "")))
+            if image < 0 or images.usable[image]:
+                self.faults.append(self.findings[-1])
 
-    def check(self, block: slice) -> list[_Fault]:
+        self.invalid = total - int(self._valid.sum())
+        unlisted = source.name_index[self._order[self._valid & (self.labels < 0)]]
+        self.unlisted = Counter[str]()
+        for name, boxes in zip(source.names, np.bincount(unlisted).tolist(), strict=False):
+            self.unlisted[name] += boxes
+        if not (stored := self._valid & (self.labels >= 0)).all():
+            self._image, self.xyxy = self._image[stored], self.xyxy.compress(stored, axis=0)
+            self.labels, self.kinds = self.labels[stored], self.kinds[stored]
+        self.counts = np.bincount(self._image, minlength=len(images.usable))[images.usable]
+
+    def _fill(self, block: slice) -> list[_Fault]:
         """Fill one block of the columns, and return what is wrong with its boxes."""
-        source, image, order = self._source, self.image[block], self.order[block]
+        source, image, order = self._source, self._image[block], self._order[block]
         name, kind = source.name_index[order], source.kind[order]
         label, size = self._label_of[name], self._sizes.take(image, axis=1)
         written = source.corners.take(order, axis=0).T.copy()
@@ -133,8 +99,8 @@ class _BoxChecker:
             width, height = size[:, i]
             cause = f"it reaches {overhang[i]:.6g} px outside the {width:.0f}x{height:.0f} image"
             faults.append(_Fault(order.item(i), "clipped", cause))
-        self.xyxy[block], self.valid[block] = clipped.T, valid
-        self.label[block], self.kind[block] = label, kind
+        self.xyxy[block], self._valid[block] = clipped.T, valid
+        self.labels[block], self.kinds[block] = label, kind
         return faults
 
 

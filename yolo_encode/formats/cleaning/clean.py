@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from yolo_encode.core.annotations import Annotations, Kind
 from yolo_encode.core.summary import BoxCounts, Finding
+from yolo_encode.formats.bbox import refuse_normalised
 from yolo_encode.formats.cleaning import classes as class_names
-from yolo_encode.formats.cleaning.boxes import CleanBoxes, clean_boxes
+from yolo_encode.formats.cleaning.boxes import CleanBoxes
 from yolo_encode.formats.cleaning.images import CleanImages, clean_images
 from yolo_encode.formats.cleaning.parts import select_part
 from yolo_encode.formats.options import ReadOptions
@@ -53,11 +54,12 @@ def clean(
     boxes, category_ids = [], []
     for index, source in enumerate(sources):
         labels = class_names.match(source.names, classes)
-        boxes.append(clean_boxes(source, index, paths[index], images[index], labels))
+        refuse_normalised(paths[index], source.corners)
+        boxes.append(CleanBoxes(source, index, images[index], labels))
         ids, merged = class_names.category_ids(source, labels, classes)
         category_ids.append(ids)
         findings += boxes[-1].findings + [Finding("merged", index, "", text) for text in merged]
-    unlisted = sum((part.unlisted for part in boxes), Counter[str]())
+    unlisted = sum((part.unlisted for part in boxes), Counter[str]())  # drops the zeros
     for name, total in unlisted.most_common():
         findings.append(Finding("unlisted", None, "", f"{quote(name)}: {count(total, 'box')}"))
     if options.strict and unlisted:

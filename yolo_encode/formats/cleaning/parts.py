@@ -8,14 +8,24 @@ from unicodedata import normalize
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from yolo_encode.formats.copies import IMAGE_SUFFIX, original_name
 from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.parsed import Parsed
 from yolo_encode.images.folders import stem
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.text import quote
 
-_IMAGE_SUFFIX = re.compile(rf"\.{IMAGE_SUFFIX}$")
+_SUFFIXES = "(?i:jpe?g|jfif|png|bmp|webp|tiff?|gif|heic|avif)"
+_IMAGE_SUFFIX = re.compile(rf"\.{_SUFFIXES}$")
+# Roboflow exports copies of `dog.jpg` as `dog_jpg.rf.HASH.jpg`, and each export adds a hash.
+_COPY = re.compile(rf"(.+?)(?:_{_SUFFIXES})?\.rf\.[0-9A-Za-z].*\.")
+
+
+def original_name(file_name: str) -> str | None:
+    """Return `dog` for `train/dog_jpg.rf.HASH.jpg`, and None for a file that is no such copy."""
+    if ".rf." not in file_name:
+        return None
+    match = _COPY.match(file_name.replace("\\", "/").rpartition("/")[2])
+    return match[1] if match else None
 
 
 def percent_of(file_name: str, label_file: str = "", group: str = "") -> float:

@@ -1,50 +1,48 @@
-"""Parsing a YOLO source into columns, with each class number given its name."""
+"""Parsing YOLO labels: boxes, polygons and boxes that other numbers follow, and their classes."""
 
+import math
 import re
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_encode.formats.bbox import Floats, refuse_other_form, to_corners
+from yolo_encode.formats.bbox import NO_BOX, Floats, refuse_other_form, to_corners
 from yolo_encode.formats.files import storable
 from yolo_encode.formats.options import ReadOptions
-from yolo_encode.formats.parsed import BadFile, Parsed
-from yolo_encode.formats.yolo.lines import (
-    look_like_boxes,
-    looks_like_box,
-    parse_labels,
-    split_lines,
-)
+from yolo_encode.formats.parsed import BadFile, Parsed, parse_in_tasks, parse_number
 from yolo_encode.formats.yolo.source import YoloSet
 from yolo_encode.support import limits
 from yolo_encode.support.errors import InputError
-from yolo_encode.support.parallel import Progress, in_processes
-from yolo_encode.support.text import printable, quote
+from yolo_encode.support.parallel import Progress
+from yolo_encode.support.text import printable, quote, to_text
 
 _FILES_PER_TASK = 2000
 _PLAIN = re.compile(rb"(?:\d++(?: [01](?:\.\d++)?+){4} ?(?:\r?\n|\Z))*+")  # a file of only boxes
 _SAMPLED_BOXES, _SAMPLED_FILES, _SAMPLED_LINES = 10_000, 64, 8
 # Rounding errors would move a centre across a cell's edge. Sums of these tiny steps have none.
 _STEPS_PER_PIXEL = np.array([2.0**30, 2.0**30, 2.0**29, 2.0**29])
+_MAX_FRACTION = 2  # a box may overhang its image, but not by the image's own size
+_BOX_ADVICE = "give --lines box to ignore what follows the box"
+
+
+class _Rows(NamedTuple):
+    """The content of one task's files, or of all of them."""
+
+    table: Floats  # [M, 7]: the class, four numbers, the line's number, and 1 for a polygon
+    files: list[int]  # the good ones: a bad file's image is left out, as it is not background
+    counts: list[int]  # of their rows
+    bad_files: list[tuple[str, str]]
 
 
 def parse_yolo(source: YoloSet, options: ReadOptions, progress: Progress) -> Parsed:
-    starts = range(0, len(source.contents), _FILES_PER_TASK)
-    tables, outcomes = [np.empty((0, 7))], []
-    tasks = in_processes(partial(_parse_files, source, options), starts)
-    for task_table, task_outcomes in progress(tasks, len(starts), "Parsing"):
-        tables.append(task_table)
-        outcomes += task_outcomes
-    table = np.concatenate(tables)
+    parse = partial(_parse_files, source, options)
+    rows: _Rows = parse_in_tasks(parse, len(source.contents), _FILES_PER_TASK, progress)
+    table, good, counts, bad_files = rows
     class_ids, line_numbers, is_polygon = table[:, 0], table[:, 5], table[:, 6] > 0
-
-    # The image of a bad label file is left out with it: it is not background.
-    good = [i for i, outcome in enumerate(outcomes) if isinstance(outcome, int)]
-    counts = [outcome for outcome in outcomes if isinstance(outcome, int)]
-    bad_files = [(source.label_files[i], x) for i, x in enumerate(outcomes) if isinstance(x, str)]
     image = np.repeat(np.arange(len(good)), counts)
     file_names = [storable(source.file_names[i]) for i in good]
     label_files = [storable(source.label_files[i]) for i in good]
@@ -74,9 +72,7 @@ def parse_yolo(source: YoloSet, options: ReadOptions, progress: Progress) -> Par
         boxes_read=len(table),
         corners=_pixel_corners(source, table[:, 1:5], is_polygon, sizes[image], options.bbox),
         image=image,
-        name_index=np.array(
-            [index_of.get(class_id, -1) for class_id in class_ids.tolist()], np.int64
-        ),
+        name_index=np.array([index_of.get(x, -1) for x in class_ids.tolist()], np.int64),
         kind=np.zeros(len(table), np.uint8),
         names=list(names.values()),
         category_ids=list(names),
@@ -91,39 +87,39 @@ def parse_yolo(source: YoloSet, options: ReadOptions, progress: Progress) -> Par
     )
 
 
-def _parse_files(
-    source: YoloSet, options: ReadOptions, start: int
-) -> tuple[Floats, list[int | str]]:
-    """Return one task's rows, and for each file its number of rows or what is wrong with it."""
-    contents = source.contents[start : start + _FILES_PER_TASK]
+def _parse_files(source: YoloSet, options: ReadOptions, task: slice) -> _Rows:
+    indices = range(len(source.contents))[task]
+    contents = source.contents[task]
     files = [x.splitlines() for x in contents if isinstance(x, bytes) and _PLAIN.fullmatch(x)]
     if len(files) == len(contents) and any(files):  # the usual case, at three times the speed
         line_numbers = [n for lines in files for n in range(1, len(lines) + 1)]
         table = np.loadtxt([line for lines in files for line in lines], ndmin=2)
-        return np.c_[table, line_numbers, np.zeros(len(table))], [*map(len, files)]
-    values: list[float] = []
-    outcomes: list[int | str] = []
-    for content in contents:
+        table = np.c_[table, line_numbers, np.zeros(len(table))]
+        return _Rows(table, [*indices], [*map(len, files)], [])
+    parsed, bad_files = {}, []
+    for index, content in zip(indices, contents, strict=True):
         try:
-            file_rows = parse_labels(content, options.lines, source.config.keypoint_numbers)
+            parsed[index] = _parse_labels(content, options.lines, source.config.keypoint_numbers)
         except BadFile as error:
-            outcomes.append(str(error))
-        else:
-            outcomes.append(len(file_rows))
-            for row in file_rows:
-                values += row
-    return np.array(values, np.float64).reshape(-1, 7), outcomes
+            bad_files.append((source.label_files[index], str(error)))
+    table = np.array(
+        [value for rows in parsed.values() for row in rows for value in row], np.float64
+    )
+    return _Rows(table.reshape(-1, 7), [*parsed], [*map(len, parsed.values())], bad_files)
 
 
 def _refuse_long_boxes(source: YoloSet, files: list[int]) -> None:
     """Refuse a source whose polygons, in a sample of these files, seem to be boxes."""
     sample = {}
     for i in files[:: len(files) // _SAMPLED_FILES + 1]:
-        long_lines = ((n, line[1:]) for n, line in split_lines(source.contents[i]) if len(line) > 5)
+        lines = enumerate(map(_parse_line, _text_lines(source.contents[i])), 1)
+        long_lines = ((line_number, line[1:]) for line_number, line in lines if len(line) > 5)
         for line_number, values in islice(long_lines, _SAMPLED_LINES):
             sample[f"line {line_number} of {printable(source.label_files[i])}"] = values
-    if look_like_boxes(list(sample.values())):
-        example = max(sample, key=lambda line: looks_like_box(sample[line]))
+    # Outlines are hardly ever all triangles, but two scores after a box read as one.
+    has_scores = len(sample) >= 5 and all(len(x) == 6 and _fits_as_box(x) for x in sample.values())
+    if has_scores or 2 * sum(map(_looks_like_box, sample.values())) > len(sample):
+        example = max(sample, key=lambda line: _looks_like_box(sample[line]))
         raise InputError(
             f"{source.path}: its long lines do not look like polygons. After the class, {example} "
             f"has {quote(sample[example])}. If a box is followed by a confidence, a track id or "
@@ -155,7 +151,7 @@ def _find_names(source: YoloSet, class_ids: Floats, options: ReadOptions) -> dic
     used = set(np.unique(class_ids).tolist())
     for content in source.other_contents:
         with suppress(BadFile):
-            rows = parse_labels(content, options.lines, source.config.keypoint_numbers)
+            rows = _parse_labels(content, options.lines, source.config.keypoint_numbers)
             used.update(row[0] for row in rows)
     highest = max((x for x in used if x.is_integer() and x < limits.CLASSES), default=-1)
     numbered = {n: str(n) for n in range(source.config.class_count or int(highest) + 1)}
@@ -202,3 +198,124 @@ def _refuse_one_based(source: YoloSet, class_ids: Floats, names: dict[int, str])
             "from 1, with `names: {1: cat, 2: dog}` in a YAML, or for a dataset without names with "
             f"--rename 1=cat --rename 2=dog. If not, add a name for {end}."
         )
+
+
+def _parse_labels(
+    content: bytes | str, lines: str | None, keypoint_numbers: int | None
+) -> list[list[float]]:
+    """Parse what `read_label_file` returned. A polygon gives the cx, cy, w, h around it."""
+    rows = []
+    for line_number, line in enumerate(_text_lines(content), 1):
+        try:
+            if row := _parse_line(line, 5 if lines == "box" else None):
+                is_polygon = False
+                if len(row) != 5 or max(row[1:]) > _MAX_FRACTION:
+                    row[1:], is_polygon = _to_box(row[1:], lines, keypoint_numbers)
+                rows.append([*row, line_number, is_polygon])
+        except BadFile as error:
+            raise BadFile(f"line {line_number}: {error}") from None
+    return rows
+
+
+def _text_lines(content: bytes | str) -> list[str]:
+    if isinstance(content, str):
+        raise BadFile(content)
+    if b"\0\0\0\0" in content:
+        raise BadFile("it holds zero bytes, as a file does that was cut off in a crash")
+    return to_text(content, "replace").splitlines()
+
+
+def _parse_line(line: str, limit: int | None = None) -> list[float]:
+    """Return the first `limit` numbers of a line, or none of a blank line or a comment."""
+    try:
+        return [*map(float, line.split()[:limit])]
+    except ValueError:
+        line = line.partition("#")[0].strip("\ufeff\x1a").replace('"', "")
+    # Commas are decimal commas where something else separates the numbers.
+    words = [word for token in re.split(r"[\s;]+", line) if (word := token.strip(","))]
+    return [*map(_parse_word, (words[0].split(",") if len(words) == 1 else words)[:limit])]
+
+
+def _parse_word(word: str) -> float:
+    if math.isnan(value := parse_number(re.sub(r"\A([-+]?\d),(?=\d)", r"\1.", word))):
+        raise BadFile(f"{quote(word)} is not a number. A line is `class cx cy w h`")
+    return value
+
+
+def _to_box(
+    values: list[float], lines: str | None, keypoint_numbers: int | None
+) -> tuple[list[float], bool]:
+    """Reduce the numbers after the class to four, and tell whether they were a polygon."""
+    if len(values) != 4 and keypoint_numbers is not None and lines is None:
+        if len(values) != 4 + keypoint_numbers:
+            raise BadFile(
+                f"it has {len(values)} numbers after the class, "
+                f"where kpt_shape calls for {4 + keypoint_numbers}"
+            )
+        values = values[:4]
+    if len(values) != 4:
+        _check_polygon(values, lines)
+    # A single large number only makes an invalid or clipped box.
+    is_large = max(values) > _MAX_FRACTION
+    if is_large and 2 * sum(_MAX_FRACTION < x < math.inf for x in values) >= len(values):
+        raise BadFile(
+            "its coordinates seem to be in pixels. YOLO labels are fractions: divide them by the "
+            "image's width and height"
+        )
+    if len(values) == 4:
+        return values, False
+    if not math.isfinite(sum(values)):
+        return NO_BOX, True
+    xs, ys = values[0::2], values[1::2]
+    x1, y1, x2, y2 = min(xs), min(ys), max(xs), max(ys)
+    return [(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1], True
+
+
+def _check_polygon(values: list[float], lines: str | None) -> None:
+    """Refuse numbers that are no polygon, with advice that loses no part of the shape."""
+    # Keypoints are x, y and a visibility. No polygon has 2 among its fractions.
+    has_keypoints = lines is None and _has_visibilities(values) and 2 in values[6::3]
+    if len(values) > 4 and len(values) % 2 == 0 and not has_keypoints:
+        return
+    advice = "A line is `class cx cy w h`, or a class and pairs of x and y"
+    if len(values) == 5 and _fits_as_box(values):
+        advice = "If the last is an angle, write the box's four corners instead"
+        if 0 <= values[4] <= 1 or (values[4] % 1 == 0 and values[4] % 15):
+            advice += f". If it is a confidence or a track id, {_BOX_ADVICE}"
+    elif has_keypoints or (len(values) > 5 and _fits_as_box(values) and _looks_like_box(values)):
+        advice = f"If they are a box and keypoints, add kpt_shape to the YAML, or {_BOX_ADVICE}"
+    raise BadFile(f"it has {len(values)} numbers after the class. {advice}")
+
+
+def _looks_like_box(values: list[float]) -> bool:
+    """Tell whether over five numbers are a box with a track id or keypoints, and no polygon."""
+    if any(value <= -1 or value >= _MAX_FRACTION for value in values):
+        return True  # a track id, a visibility, or the mark of a missing keypoint
+    if not _fits_as_box(values):
+        return False
+    if len(values) == 6:
+        return 1 in values[4:] or values[5] == 0
+    steps = [step for step in (2, 3) if (len(values) - 4) % step == 0]
+    return _has_visibilities(values) or any(_has_keypoints(values, step) for step in steps)
+
+
+def _fits_as_box(values: list[float]) -> bool:
+    cx, cy, w, h = values[:4]
+    return 0 < w <= 2 * min(cx, 1 - cx) + 0.02 and 0 < h <= 2 * min(cy, 1 - cy) + 0.02
+
+
+def _has_visibilities(values: list[float]) -> bool:
+    return len(values) % 3 == 1 and set(values[6::3]) <= {0, 1, 2}
+
+
+def _has_keypoints(values: list[float], step: int) -> bool:
+    """Tell whether the points after the box, one every `step` numbers, lie as keypoints do."""
+    cx, cy, w, h = values[:4]
+    points = [(x, y) for x, y in zip(values[4::step], values[5::step], strict=True) if x or y]
+    dxs, dys = [(x - cx) / w for x, _ in points], [(y - cy) / h for _, y in points]
+    if any(abs(offset) > 0.6 for offset in dxs + dys):
+        return False
+    # A small polygon lies inside that box too. But its second point is then near the others, and
+    # its first is on the outline, so the others do not surround it.
+    second_is_apart = max(abs(w - cx) / w, abs(h - cy) / h) > 0.6
+    return second_is_apart or not points or all(min(d) < -0.05 < 0.05 < max(d) for d in (dxs, dys))
