@@ -59,10 +59,9 @@ def image_seconds(trainer: Any, arguments: dict[str, Any]) -> None:
 
 def start_seconds(trainer: Any, arguments: dict[str, Any]) -> None:
     """Time `train()` until the first batch has arrived."""
-    model = YOLO(MODEL)
+    model, started = YOLO(MODEL), time.perf_counter()
     model.add_callback("on_pretrain_routine_start", use_all_cores)
     model.add_callback("on_train_batch_start", lambda _: finish(time.perf_counter() - started))
-    started = time.perf_counter()
     model.train(trainer=trainer, **arguments)
 
 
