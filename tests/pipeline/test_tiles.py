@@ -12,9 +12,10 @@ from PIL import Image
 
 import yolo_encode as ye
 from tests.helpers import SAMPLE, annotation, coco_file, image, refusal, run, run_json, tree, write
+from yolo_encode.core import tiles
 from yolo_encode.core.tiles import tile_windows
 from yolo_encode.images import decoding
-from yolo_encode.pipeline import store_images, tiles
+from yolo_encode.pipeline import store_images
 from yolo_encode.store import schema
 from yolo_encode.support import parallel
 

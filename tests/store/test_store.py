@@ -176,6 +176,20 @@ def test_the_repr(tmp_path, out):
     assert repr(yolo_encode.open(out)) == expected
 
 
+def test_the_repr_of_a_builds_result(tmp_path, out):
+    source, contents = coco_file(tmp_path / "a.json", [annotation()]), "1 image, 1 box, 1 class"
+    results = [
+        yolo_encode.build("coco", source, out, size=32, device="cpu", **options)
+        for options in ({"check": True}, {}, {}, {"check": True, "flip": True})
+    ]
+    assert [*map(repr, results)] == [
+        "<BuildResult stale: the store is missing>",
+        f"<BuildResult built: {contents}>",
+        f"<BuildResult up-to-date: {contents}>",
+        f"<BuildResult stale: {contents}; the setting flip changed from False to True>",
+    ]
+
+
 def test_wrong_requests(views_store):
     cache = yolo_encode.open(views_store, views="96x96")
     assert cache.dense([])[32].shape == (0, 3, 3, 3, 8)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from yolo_encode.core.anchors import DEFAULT_ANCHORS, parse_anchors
-from yolo_encode.core.summary import EXAMPLES, Summary, compare_classes, first_of_each_kind
+from yolo_encode.core.summary import EXAMPLES, Fate, Summary, compare_classes, first_of_each_kind
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.formats import table
 from yolo_encode.formats.options import ReadOptions
@@ -27,7 +27,7 @@ from yolo_encode.support.errors import Damaged, InputError, NoStore, StoreError,
 from yolo_encode.support.files import Paths, StrPath
 from yolo_encode.support.options import documents
 from yolo_encode.support.parallel import Progress, no_progress
-from yolo_encode.support.text import count, printable, quote
+from yolo_encode.support.text import count, join_truncated, printable, quote
 
 if TYPE_CHECKING:
     from yolo_encode.core.annotations import Annotations
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class BuildResult:
-    """`manifest` describes the store as it is now, and is None if `check` found none."""
+    """What `build` did. `manifest` describes the store now, and is None if `check` found none."""
 
     status: Literal["built", "up-to-date", "stale"]
     manifest: Manifest | None
@@ -44,14 +44,20 @@ class BuildResult:
     renumbered: list[str] = field(default_factory=list)  # classes whose labels a rebuild changed
     anchors_changed: bool = False
 
+    def __repr__(self) -> str:
+        details = [self.manifest.describe()] if self.manifest else []
+        details += [join_truncated(self.changes)] * (self.status == "stale")
+        return f"<BuildResult {self.status}: {'; '.join(details)}>"
+
     def as_json(self) -> dict[str, Any]:
         """Return what `--json` prints."""
         described = dict.fromkeys(["key", "device", "images", "classes", "boxes", "views"])
         if manifest := self.manifest:
             described.update(plain(manifest.summary), key=manifest.key, classes=manifest.classes)
             described["pixel_bytes"] = manifest.pixel_bytes
-        of_the_run = ("changes", "note", "renumbered", "anchors_changed")
-        return {"status": self.status, **described, **{x: getattr(self, x) for x in of_the_run}}
+        for name in ("changes", "note", "renumbered", "anchors_changed"):
+            described[name] = getattr(self, name)
+        return {"status": self.status, **described}
 
 
 @documents(ReadOptions, EncodeOptions, StoreOptions, RunOptions)
@@ -127,7 +133,7 @@ def _read_manifest(store: Folder) -> Manifest | None:
 
 
 def _tidy(store: Folder, manifest: Manifest) -> None:
-    """Do all that a hit may: clear up after killed builds, and note where the images are now."""
+    """Clear up after killed builds, and record where the images are now. A hit does no more."""
     if _read_manifest(store) != manifest or publishing.has_leftovers(store.path):
         with locked(store.path):
             publishing.clear_leftovers(store.path)
@@ -140,20 +146,16 @@ def _tidy(store: Folder, manifest: Manifest) -> None:
 def _make_store(store: Path, request: Request, device: Device) -> Manifest:
     """Read the sources, store the images, encode each view, and put the store in place."""
     # These import NumPy, which an up-to-date run is spared.
-    from yolo_encode.pipeline.box_fit import measure_fit
-    from yolo_encode.pipeline.targets import write_targets
-    from yolo_encode.pipeline.tiles import write_tiles
+    from yolo_encode.pipeline.targets import measure_fit, write_targets
     from yolo_encode.store.writing import Writer
 
     settings, entries = request.settings, CleanEntries(request)
     with publishing.staged(store) as folder, Writer(folder) as writer:
-        lookups = []
+        data, tiles = entries.data, None
         if settings.store_images:
             from yolo_encode.pipeline.store_images import store_images
 
-            lookups = store_images(writer, entries, request)
-        data, tiles = write_tiles(writer, entries.data, settings)
-        data = replace(data, lookups=entries.data.lookups + lookups)
+            data, tiles = store_images(writer, entries, request)
         entries.forget_parsed()
         names = Entries(data.label_files, data.file_names)
         writer.strings("images/path", recorded_paths(entries.found, data.sources.tolist(), names))
@@ -206,18 +208,17 @@ def _check_dropped(location: Location, summary: Summary, max_percent: float | No
         dropped, missed = dropped + tiles.missed, f"{tiles.missed:,} in no tile, "
     if max_percent is None or not dropped or 100 * dropped / total <= max_percent:
         return
-    from yolo_encode.core.summary import Fate
     from yolo_encode.store.cache import open_store
 
     store = open_store(location, [name])
     found = [x for x in summary.examples if x.kind in ("invalid", "unlisted")]
     examples = [finding.describe(store.source_names) for finding in found]
-    fates, columns = store.array(f"rows/{name}/fate"), store.boxes
+    fates, columns = store.fates(), store.boxes
     for box in ((fates != Fate.ENCODED) & (fates != Fate.LEFT_OUT)).nonzero()[0][:EXAMPLES]:
         image, label = int(columns.offsets.searchsorted(box, "right")) - 1, columns.labels[box]
-        file = store.strings("images/file_name")[image] or store.strings("images/xml_path")[image]
+        file = store.file_names[image] or store.strings("images/xml_path")[image]
         cause = "tiny" if fates[box] == Fate.TINY else "lost"
-        examples.append(f"{file}: a box of {quote(store.manifest.classes[label])} is {cause}")
+        examples.append(f"{file}: a box of {quote(store.classes[label])} is {cause}")
     raise InputError(
         f"{dropped:,} of {count(total, 'box')} ({dropped / total:.2%}) are dropped, "
         f"which is over --max-dropped {max_percent:g}: {boxes.invalid:,} invalid, "

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -11,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
-from yolo_encode.core.summary import Lookup, in_bytes
-from yolo_encode.core.tiles import cut_tile
+from yolo_encode.core.annotations import Annotations
+from yolo_encode.core.summary import Lookup, TileCounts, in_bytes
+from yolo_encode.core.tiles import Tiles, count_tiles, cut_annotations, cut_tile
 from yolo_encode.core.views import Size
 from yolo_encode.images.headers import (
     JPEG_START,
@@ -24,7 +26,7 @@ from yolo_encode.images.headers import (
     why_unreadable,
 )
 from yolo_encode.pipeline.request import CleanEntries, Request
-from yolo_encode.pipeline.tiles import count_stored_tiles, cut_tiles
+from yolo_encode.store import schema
 from yolo_encode.store.cache import open_store
 from yolo_encode.store.image_shards import Chunk, OldImages, write_image_shards
 from yolo_encode.store.manifest import ENCODER_VERSION, digest
@@ -44,7 +46,7 @@ _JPEG_RATIO = 20  # few photos shrink more, so an estimate with it refuses none 
 class _Image(NamedTuple):
     """An image file, and what is to be stored of it."""
 
-    number: int  # among the annotations' images
+    position: int  # among the annotations' images
     path: str
     digest: str | None  # of the file
     size: Size  # as annotated
@@ -53,20 +55,29 @@ class _Image(NamedTuple):
     windows: NDArray[np.int64]  # [T, 4]: its tiles, if any
 
 
-def store_images(writer: Writer, clean: CleanEntries, request: Request) -> list[Lookup]:
-    """Store the images, leave the bad ones out of `clean`, and return what each file was."""
+def store_images(
+    writer: Writer, clean: CleanEntries, request: Request
+) -> tuple[Annotations, TileCounts | None]:
+    """Store the images or their tiles, and return the entries that were stored: no bad ones."""
     settings, old = request.settings, OldImages(None)
-    with suppress(NoStore, Damaged):
-        old = (
-            old
-            if request.run.force
-            else OldImages(open_store(request.output, views=[]).image_shards)
-        )
-    count = count_stored_tiles(clean.data, settings) if settings.tile else len(clean.data)
+    if not request.run.force:
+        with suppress(NoStore, Damaged):
+            old = OldImages(open_store(request.output, views=[]).image_shards)
+    overlap, empty_fraction = settings.tile_overlap or 0, settings.empty_tiles or 0
+
+    def cut() -> Tiles | None:
+        if not settings.tile:
+            return None
+        kinds = settings.kept_kinds
+        return cut_annotations(clean.data, kinds, settings.tile, overlap, empty_fraction)
+
+    min_count = len(clean.data)
+    if settings.tile:
+        min_count = int(count_tiles(clean.data.sizes, settings.tile, overlap) * empty_fraction)
     if not settings.skip_bad:  # all will be stored, so this much is known before any is read
-        _check_room(writer, request, count, old.size)
-    lookups = clean.hash_files()
-    images, bad = _examine(clean, lookups, settings)
+        _check_room(writer, request, min_count, old.size)
+    tiles, lookups = cut(), clean.hash_files()
+    images, bad = _read_headers(clean, lookups, tiles, settings)
     keys = [key for image in images for key in image.keys]
     needed = _check_room(writer, request, len(keys) - old.count_linkable(keys))
 
@@ -78,11 +89,16 @@ def store_images(writer: Writer, clean: CleanEntries, request: Request) -> list[
         write_image_shards(writer, good, len(keys), settings, old)
     if bad:
         clean.leave_out(bad)
-    return lookups
+        tiles = cut()
+    if tiles:
+        corners, image_sizes = tiles.windows[:, :2], clean.data.sizes[tiles.image]
+        writer.column(schema.TILES, np.hstack([corners, image_sizes]))
+    data = replace(tiles.data if tiles else clean.data, lookups=clean.data.lookups + lookups)
+    return data, tiles.counts if tiles else None
 
 
 def _check_room(writer: Writer, request: Request, count: int, linked_bytes: int = 0) -> int:
-    """Return the least disk that `count` images need, or refuse them if it is not free."""
+    """Return how much disk `count` images need at the very least, or refuse if it is not free."""
     settings = request.settings
     needed = count * settings.image_bytes
     if settings.compress_images:  # a whole image may be a file of any size, which is copied
@@ -98,19 +114,18 @@ def _check_room(writer: Writer, request: Request, count: int, linked_bytes: int 
     return needed
 
 
-def _examine(
-    clean: CleanEntries, lookups: list[Lookup], settings: Settings
+def _read_headers(
+    clean: CleanEntries, lookups: list[Lookup], tiles: Tiles | None, settings: Settings
 ) -> tuple[list[_Image], dict[int, str]]:
-    """Read the headers, and return the images to store and why each of the others cannot be."""
+    """Return the images to store, and for each of the others why it cannot be stored."""
     paths, exif, images, bad = clean.paths(), settings.exif, [], {}
-    recipe = [ENCODER_VERSION, settings.pixel_view, settings.resize, exif]
-    recipe_digest = digest(recipe + [JPEG_QUALITY] * settings.compress_images)
+    options = [ENCODER_VERSION, settings.pixel_view, settings.resize, exif]
+    options_digest = digest(options + [JPEG_QUALITY] * settings.compress_images)
     windows = [np.empty((0, 4), np.int64)] * len(paths)
-    if settings.tile:
-        tiles = cut_tiles(clean.data, settings)
+    if tiles:
         windows = np.split(tiles.windows, tiles.image.searchsorted(range(1, len(paths))))
-    facts = zip(paths, lookups, read_headers(paths), clean.data.sizes.tolist(), strict=True)
-    for i, (path, lookup, header, (width, height)) in enumerate(facts):
+    entries = zip(paths, lookups, read_headers(paths), clean.data.sizes.tolist(), strict=True)
+    for i, (path, lookup, header, (width, height)) in enumerate(entries):
         size = width, height
         if path is None or (header is None and not os.path.exists(path)):
             bad[i] = "its image was not found (--images gives the images' folder)"
@@ -121,7 +136,7 @@ def _examine(
         elif settings.tile and width * height > limits.IMAGE_PIXELS:
             bad[i] = f"its size is over the limit of {limits.IMAGE_PIXELS:,} pixels"
         else:
-            text = f"{recipe_digest} {lookup.digest} {width} {height}"
+            text = f"{options_digest} {lookup.digest} {width} {height}"
             parts = [f" {window}" for window in windows[i].tolist()] if settings.tile else [""]
             keys = [xxh3_128_digest((text + part).encode()) for part in parts]
             images.append(_Image(i, path, lookup.digest, size, header.size(exif), keys, windows[i]))
@@ -143,7 +158,7 @@ def _make_chunks(
         try:
             return filter(None, found) if all(found) else _decode(image, settings)
         except NotAnImage as error:
-            bad[image.number] = f"{_describe(image.path)} {unreadable(error)}"
+            bad[image.position] = f"{_describe(image.path)} {unreadable(error)}"
             return []
 
     def count_threads(image: _Image) -> int:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_encode.core.annotations import Annotations
-from yolo_encode.core.summary import ViewCounts, count_fates
+from yolo_encode.core.annotations import Annotations, BoxColumns
+from yolo_encode.core.geometry import shapes_alike, to_input
+from yolo_encode.core.summary import SMALL_SIDE, BoxFit, ViewCounts, count_fates
 from yolo_encode.core.views import View
 from yolo_encode.encoders.encoder import Encoder
 from yolo_encode.pipeline.batching import Job, Span
@@ -20,6 +21,8 @@ from yolo_encode.support import limits
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.parallel import Progress, cores, in_processes, in_threads
 from yolo_encode.support.text import count
+
+_FIT_SAMPLE = 10_000  # boxes, which give a fraction to about 1%
 
 
 class _Part(NamedTuple):
@@ -151,3 +154,19 @@ def _refuse_empty_views(data: Annotations, views: dict[str, ViewCounts]) -> None
             else "Each is under 1 px once resized: use a larger --size"
         )
         raise InputError(f"Of {count(data.counts.kept, 'box')}, none is encoded. {cause}.")
+
+
+def measure_fit(data: BoxColumns, settings: Settings) -> BoxFit | None:
+    """Measure how well a sample of the boxes suits the largest size and the anchors as used."""
+    total, view = len(data.labels), settings.pixel_view
+    sample = np.linspace(0, total - 1, min(total, _FIT_SAMPLE)).round().astype(np.int64)
+    sample = sample[np.array(settings.kept_kinds)[data.kinds[sample]]]
+    if not len(sample):
+        return None
+    sizes = data.sizes[data.offsets.searchsorted(sample, "right") - 1]
+    boxes = to_input(data.xyxy[sample], sample, np.arange(len(sizes)), sizes, view, settings.resize)
+    no_anchor = 0.0
+    if isinstance(settings.anchors, dict):
+        anchor_w, anchor_h = np.concatenate(list(settings.anchors.values())).T[:, :, None]
+        no_anchor = np.mean(~shapes_alike(boxes.w, boxes.h, anchor_w, anchor_h).any(axis=0))
+    return BoxFit(view.name, float(np.mean(boxes.w * boxes.h < SMALL_SIDE**2)), float(no_anchor))

@@ -30,7 +30,7 @@ from yolo_encode.store.options import Settings
 from yolo_encode.support.arrays import Array
 from yolo_encode.support.errors import StoreError, UsageError
 from yolo_encode.support.files import Paths, StrPath, as_list
-from yolo_encode.support.text import count, join_truncated, quote
+from yolo_encode.support.text import join_truncated, quote
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -101,9 +101,7 @@ class Cache:
         return self.summary.images
 
     def __repr__(self) -> str:
-        images = count(len(self), "tile" if self.settings.tile else "image")
-        boxes, classes = count(self.summary.boxes.kept, "box"), count(len(self.classes), "class")
-        return f"<Cache {self.name}: {images}, {boxes}, {classes}, {join_truncated(self.views)}>"
+        return f"<Cache {self.name}: {self.manifest.describe()}, {join_truncated(self.views)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The stamps spare each worker from hashing again what this process has checked.
@@ -143,10 +141,8 @@ class Cache:
         return BoxColumns(**{field: self.array(name) for field, name in schema.BOX_COLUMNS.items()})
 
     def read_boxes(self, indices: Indices) -> BoxColumns:
-        """Read some images' part of `boxes`. Unlike a map, that is safe while a file changes."""
-        return self._read_boxes(checked_indices(indices, len(self)))
-
-    def _read_boxes(self, images: list[int]) -> BoxColumns:
+        """Copy some images' part of `boxes`. That is safe even while a file is overwritten."""
+        images = checked_indices(indices, len(self))
         columns = {field: self.columns[name] for field, name in schema.BOX_COLUMNS.items()}
         spans = columns.pop("offsets").spans(images)
         return BoxColumns(
@@ -267,7 +263,7 @@ class Cache:
         `dense`.
         """
         images, views, size = self._resolve(indices, view, flip)
-        data = self._read_boxes(images)
+        data = self.read_boxes(images)
         kept = data.kept(self.settings.kept_kinds)
         columns = data.xyxy[kept], data.labels[kept], data.image[kept]
         boxes = to_input(*columns, data.sizes, View(*size), self.settings.resize)

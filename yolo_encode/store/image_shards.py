@@ -16,7 +16,7 @@ from yolo_encode.store import schema
 from yolo_encode.store.chunks import shard_index
 from yolo_encode.store.columns import Column, OpenFile, Stamp
 from yolo_encode.store.contents import Contents
-from yolo_encode.store.locations.folder import Folder
+from yolo_encode.store.locations.folder import Folder, local_root
 from yolo_encode.store.options import Settings
 from yolo_encode.store.writing import Writer
 from yolo_encode.support.errors import Damaged
@@ -55,7 +55,10 @@ class ImageShards:
         self.size = sum(contents.files[name].size for name in self._names)
         self._files: dict[int, OpenFile] = {}
         self._states: dict[int, _ShardState] = {}
-        if isinstance(contents.location, Folder):
+        # Only in our cache folder is no file ever overwritten, which a map would not survive.
+        self._can_map = True
+        if isinstance(location := contents.location, Folder):
+            self._can_map = (local_root() / "ultralytics").resolve() in location.path.parents
             self._open(shards)
 
     def fetch(self, indices: Iterable[int] | None = None) -> None:
@@ -64,18 +67,18 @@ class ImageShards:
         shards = {index % self._count // self.capacity for index in indices}
         self._open(sorted(shards - self._files.keys()))
 
-    def read(self, index: int, mapped: bool = False) -> bytes | memoryview:
-        """Read or map an image's JPEG or raw RGB. A damaged copy of a remote shard is replaced."""
+    def read(self, index: int) -> bytes | memoryview:
+        """Read an image's JPEG or raw RGB. A damaged copy of a remote shard is replaced."""
         index = range(self._count)[index]
         if (shard := index // self.capacity) not in self._files:
             self._open([shard])
         try:
-            return self._read(index, mapped)
+            return self._read(index)
         except Damaged:
             if isinstance(self._contents.location, Folder):
                 raise
         self._open([shard], refresh=True)
-        return self._read(index, mapped)
+        return self._read(index)
 
     def checksum(self, index: int) -> bytes:
         return self._checksums.read([(index, index + 1)])[0]
@@ -113,13 +116,13 @@ class ImageShards:
             self._states[shard] = state
         return state
 
-    def _read(self, index: int, mapped: bool = False) -> bytes | memoryview:
+    def _read(self, index: int) -> bytes | memoryview:
         shard, slot = divmod(index, self.capacity)
         file, state = self._files[shard], self._state(shard)
         offset, size = state.spans[slot].tolist()
         if offset + size > file.entry.size:  # the index is damaged, as the checksum will show
             offset = size = 0
-        chunk = file.mapped[offset : offset + size] if mapped else file.read(offset, size)
+        chunk = file.mapped[offset : offset + size] if self._can_map else file.read(offset, size)
         image = chunk[len(_chunk_prefix(0, self._compressed)) :]
         if file.stamp() != state.stamp or index not in state.checked:
             prefix = _chunk_prefix(len(image), self._compressed)

@@ -1,7 +1,6 @@
 """A store's images as the network sees them, from its own copies or from their files."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -13,7 +12,6 @@ from yolo_encode.images.resizing import near_enough, placed, resized, window_of
 from yolo_encode.store.columns import Column
 from yolo_encode.store.image_files import Columns, ImageFiles
 from yolo_encode.store.image_shards import ImageShards
-from yolo_encode.store.locations.folder import Folder
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.files import Paths
 
@@ -89,18 +87,10 @@ class ImageReader:
         if (jpeg := self.stored_jpeg(index)) is not None:
             return decode_bytes(jpeg, self._settings.exif, at_least).pixels
         assert self._store.image_shards
-        data, view = self._store.image_shards.read(index, self._can_map), self._settings.pixel_view
+        data, view = self._store.image_shards.read(index), self._settings.pixel_view
         padded = np.frombuffer(data, np.uint8).reshape(view.height, view.width, 3)
         left, top, width, height = window_of(self._size(index), view, self._settings.resize)
         return padded[top : top + height, left : left + width]
-
-    @cached_property
-    def _can_map(self) -> bool:
-        """Whether the shards are in our cache folder, where no file is ever overwritten."""
-        from yolo_encode.store.locations.remote import local_root
-
-        location, trainer_stores = self._store.contents.location, local_root() / "ultralytics"
-        return not isinstance(location, Folder) or trainer_stores.resolve() in location.path.parents
 
     def _size(self, index: int) -> Size:
         sizes = self._store.columns["images/size"]

@@ -19,6 +19,7 @@ from yolo_encode.store.schema import ATTRIBUTE, FORMAT, LENGTH_BYTES
 from yolo_encode.support.errors import Damaged, NoStore, StoreError
 from yolo_encode.support.files import StrPath
 from yolo_encode.support.options import in_use
+from yolo_encode.support.text import count
 
 ENCODER_VERSION = 3
 """Raise this whenever the same inputs would give another store, so that old ones are rebuilt."""
@@ -132,6 +133,11 @@ class Manifest(msgspec.Struct, kw_only=True):
         """The disk that the stored images take."""
         is_raw = self.settings.store_images and not self.settings.compress_images
         return self.summary.images * self.settings.image_bytes if is_raw else self.jpeg_bytes
+
+    def describe(self) -> str:
+        images = count(self.summary.images, "tile" if self.settings.tile else "image")
+        boxes, classes = count(self.summary.boxes.kept, "box"), count(len(self.classes), "class")
+        return f"{images}, {boxes}, {classes}"
 
     def attribute(self) -> dict[str, Any]:
         fields: dict[str, Any] = plain(self)

@@ -21,7 +21,7 @@ from yolo_encode.core.summary import in_bytes
 from yolo_encode.images.decoding import decode
 from yolo_encode.pipeline.build import BuildResult, build
 from yolo_encode.store.cache import as_cache
-from yolo_encode.store.locations.remote import local_root
+from yolo_encode.store.locations.folder import local_root
 from yolo_encode.store.manifest import digest
 from yolo_encode.support.errors import InputError
 from yolo_encode.ultralytics.arguments import cache_mode, refusal

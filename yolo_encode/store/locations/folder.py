@@ -65,6 +65,15 @@ def _is_same_file(descriptor: int, path: Path) -> bool:
         return False
 
 
+def local_root() -> Path:
+    """Return our cache folder."""
+    from platformdirs import user_cache_path
+
+    if chosen := os.environ.get("YOLO_ENCODE_CACHE"):
+        return Path(chosen).absolute()
+    return user_cache_path("yolo-encode")
+
+
 def beside(store: Path, purpose: str) -> Path:
     """Return a hidden path next to the store, and so on the same file system."""
     return store.with_name(f".{store.name}.yolo-encode-{purpose}")

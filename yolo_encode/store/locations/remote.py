@@ -19,12 +19,11 @@ from typing import Any, BinaryIO
 from uuid import uuid4
 
 from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 from tqdm import tqdm
 from xxhash import xxh3_64_hexdigest
 
 from yolo_encode.store.locations.connection import Connection, NoRanges
-from yolo_encode.store.locations.folder import Entry, locked
+from yolo_encode.store.locations.folder import Entry, local_root, locked
 from yolo_encode.support.errors import Damaged, StoreError
 from yolo_encode.support.files import stream_digest
 from yolo_encode.support.text import printable
@@ -35,13 +34,6 @@ MIN_RANGE_BYTES, MAX_RANGE_BYTES = 1 << 20, 8 << 20
 PROGRESS_DELAY = 1  # second
 _KEEP_SECONDS = 30 * 24 * 3600  # for the last version of a store that is no longer opened
 _OR_NEW = "or the store is being replaced (if so, open it again once the copy is complete)"
-
-
-def local_root() -> Path:
-    """Return our cache folder."""
-    if chosen := os.environ.get("YOLO_ENCODE_CACHE"):
-        return Path(chosen).absolute()
-    return user_cache_path("yolo-encode")
 
 
 class Remote:
