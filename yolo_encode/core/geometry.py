@@ -130,7 +130,7 @@ def overlap(a: Array, b: Array) -> tuple[Array, Array, Array]:
 
 
 def shape_iou(w: Array, h: Array, other_w: Array, other_h: Array) -> Array:
-    """Compute the IoU of boxes that share a centre. The arguments broadcast."""
+    """Compute the IoU of boxes with the same centre. The arguments broadcast."""
     xp = namespace(w)
     intersection = xp.minimum(w, other_w) * xp.minimum(h, other_h)
     return intersection / (w * h + other_w * other_h - intersection)

@@ -1,4 +1,4 @@
-"""The counts and findings that a build keeps in its store, which account for every box."""
+"""What a build records in its store: findings, lookups, and counts that account for every box."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -9,39 +9,6 @@ from msgspec import Struct
 
 from yolo_encode.core.views import Size
 from yolo_encode.support.text import count
-
-
-class Fate(IntEnum):
-    """The numbers are part of the store's format."""
-
-    ENCODED = 0
-    TINY = 1
-    COLLIDED = 2
-    UNMATCHED = 3
-    LEFT_OUT = 4  # difficult or crowd
-
-
-LOST = [Fate.COLLIDED, Fate.UNMATCHED]
-"""A box is lost if an encoder took it, and yet it owns no slot."""
-
-
-def is_lost(fates: Any) -> Any:
-    return (fates == Fate.COLLIDED.value) | (fates == Fate.UNMATCHED.value)
-
-
-def count_fates(fates: Any) -> "ViewCounts":
-    encoded, tiny, collided, unmatched, _ = (int((fates == fate.value).sum()) for fate in Fate)
-    return ViewCounts(encoded, tiny, collided + unmatched, unmatched)
-
-
-class Lookup(NamedTuple):
-    """An image whose size or whose content was asked of its file."""
-
-    source: int
-    name: str  # the file's path inside the source's folder of images
-    size: Size | None  # None if no file gave it, or it was not asked
-    digest: str | None = None  # of the content; empty if no file gave it, None if it was not asked
-
 
 FINDING_TITLES = {
     "skipped": "Bad files and image entries, left out",
@@ -83,6 +50,15 @@ class Finding(Struct, frozen=True):
         return f"{os.path.normpath(path)}: {self.text}"
 
 
+class Lookup(NamedTuple):
+    """What a build read from an image file, and so reads again before it reports a hit."""
+
+    source: int
+    name: str  # the file's path inside the source's folder of images
+    size: Size | None  # None if no file gave it, or it was not asked
+    digest: str | None = None  # of the content; empty if no file gave it, None if it was not asked
+
+
 class BoxCounts(Struct):
     """read = kept + difficult + crowd + unlisted + invalid."""
 
@@ -92,6 +68,20 @@ class BoxCounts(Struct):
     crowd: int
     unlisted: int
     invalid: int
+
+
+class Fate(IntEnum):
+    """Whether a box was encoded in a view, or why not. The numbers are part of the store's format."""
+
+    ENCODED = 0
+    TINY = 1
+    COLLIDED = 2
+    UNMATCHED = 3
+    LEFT_OUT = 4  # difficult or crowd
+
+
+LOST = [Fate.COLLIDED, Fate.UNMATCHED]
+"""A box is lost if an encoder took it, and yet it has no slot."""
 
 
 class ViewCounts(Struct):
@@ -109,6 +99,15 @@ class ViewCounts(Struct):
     @property
     def total(self) -> int:
         return self.encoded + self.tiny + self.lost
+
+
+def is_lost(fates: Any) -> Any:
+    return (fates == Fate.COLLIDED.value) | (fates == Fate.UNMATCHED.value)
+
+
+def count_fates(fates: Any) -> ViewCounts:
+    encoded, tiny, collided, unmatched, _ = (int((fates == fate.value).sum()) for fate in Fate)
+    return ViewCounts(encoded, tiny, collided + unmatched, unmatched)
 
 
 class TileCounts(Struct):

@@ -44,9 +44,9 @@ def _parse_classes(given: StrPath | Sequence[str]) -> tuple[str, ...]:
 def _parse_renames(given: Paths | Mapping[str, str]) -> tuple[tuple[str, str], ...]:
     """Return sorted pairs of old and new names, from a mapping, `OLD=NEW` or files of those."""
     if isinstance(given, Mapping):
-        pairs = [(str(old), str(new)) for old, new in given.items()]
+        pairs = [[str(old), str(new)] for old, new in given.items()]
     else:
-        pairs = [_split_rename(line) for item in as_list(given) for line in _rename_lines(item)]
+        pairs = [pair for item in as_list(given) for pair in _read_renames(item)]
     renames: dict[str, str] = {}
     for old, new in ((clean_name(old), clean_name(new)) for old, new in pairs):
         if not old or not new:
@@ -58,23 +58,19 @@ def _parse_renames(given: Paths | Mapping[str, str]) -> tuple[tuple[str, str], .
     return tuple(sorted(renames.items()))
 
 
-def _rename_lines(given: str) -> list[str]:
-    if not os.path.isfile(given):
-        return [given]
-    lines = map(clean_name, read_text(Path(given)).splitlines())
-    return [line for line in lines if line and not line.startswith("#")]
-
-
-def _split_rename(line: str) -> tuple[str, str]:
-    if line.count("=") != 1:
+def _read_renames(given: str) -> list[list[str]]:
+    lines = [given]
+    if os.path.isfile(given):
+        written = map(clean_name, read_text(Path(given)).splitlines())
+        lines = [line for line in written if line and not line.startswith("#")]
+    for line in (line for line in lines if line.count("=") != 1):
         raise UsageError(f"--rename takes OLD=NEW or a file of such lines, not {quote(line, 300)}.")
-    old, _, new = line.partition("=")
-    return old, new
+    return [line.split("=") for line in lines]
 
 
 def _parse_part(given: str | Sequence[float]) -> tuple[float, float]:
     text = given if isinstance(given, str) else ":".join(map(str, given))
-    percent = r"\s*(\d+(?:\.\d+)?)\s*%?\s*"
+    percent = r"\s*(\d*\.?\d+)\s*%?\s*"
     match = re.fullmatch(f"{percent}:{percent}", text)
     if not match or not float(match[1]) < float(match[2]) <= 100:
         raise UsageError(f"--part is A:B with 0 <= A < B <= 100, such as 0:80, not {quote(given)}.")

@@ -28,7 +28,7 @@ class Parsed:
     # [N, 2]; NaN or 0 where missing.
     sizes: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 2)))
 
-    # The parser's own count, against which every box must later be accounted for.
+    # The parser's count, against which every box must later be accounted for.
     boxes_read: int = 0
     # [M, 4] corners x1, y1, x2, y2; NaN where missing.
     corners: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 4)))

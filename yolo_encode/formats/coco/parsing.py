@@ -22,14 +22,7 @@ from yolo_encode.formats.coco.boxes import (
     parse_boxes,
     refuse_boxes_off_polygons,
 )
-from yolo_encode.formats.coco.pieces import (
-    PIECE_BYTES,
-    Category,
-    Image,
-    Piece,
-    map_pieces,
-    refuse_repeated_lists,
-)
+from yolo_encode.formats.coco.pieces import PIECE_BYTES, Category, Image, Piece, map_pieces
 from yolo_encode.formats.coco.source import JsonFile
 from yolo_encode.formats.parsed import BadFile, Parsed, join_columns
 from yolo_encode.support.parallel import Progress
@@ -44,7 +37,6 @@ _Ids = NDArray[Any]  # integers, or else objects, with strings and None for no i
 class _Entries(NamedTuple):
     """The images, categories and annotations' ids of one piece, or of all of them."""
 
-    keys: list[str]  # of the lists that start here
     categories: list[Category]
     image_ids: _Ids
     image_id_strings: list[str]  # empty where an image has none
@@ -59,27 +51,17 @@ def parse_coco(file: JsonFile, form: str | None, progress: Progress) -> Parsed:
     try:
         pieces = map_pieces(file, partial(_parse_piece, file, form or "xywh"), progress)
         entries, boxes = map(join_columns, zip(*pieces, strict=True))
-        file.check_lists(entries.keys)
-        refuse_repeated_lists(entries.keys)
         return _link_boxes(str(file.path), entries, boxes, form)
     except BadFile as error:
         return Parsed(bad_files=[("", str(error))], category_ids=[])
 
 
 def _parse_piece(file: JsonFile, form: str, piece: Piece[Any]) -> tuple[_Entries, PieceBoxes]:
-    if piece.annotations and not (first := piece.annotations[0]).bbox:
-        if first.segments_info:
-            file.refuse(
-                "a panoptic file. Give the instances file, or convert it to detection format"
-            )
-        if first.caption and not first.segmentation:
-            file.refuse("a captions file, which has no boxes. Give the instances file")
     images = piece.images or piece.more_images
     annotations = piece.annotations or piece.more_annotations
     image_ids = _id_column([image.id for image in images])
     sides = [side for image in images for side in (image.width, image.height)]
     entries = _Entries(
-        keys=piece.started,
         categories=piece.categories or [],
         image_ids=image_ids,
         image_id_strings=["" if key is None else str(key) for key in image_ids.tolist()],

@@ -1,13 +1,13 @@
 """Decoding a COCO file's JSON in pieces, for all cores and little memory.
 
 The file is cut where one image or annotation seems to end and the next to begin, and each piece is
-closed into a document of its own. A cut is only a guess until the piece before it has decoded with
+closed into a whole document. A cut is only a guess until the piece before it has decoded with
 that list still open. That proves it, so the result is always the whole file's.
 """
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing, suppress
 from itertools import islice, pairwise
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
@@ -95,28 +95,31 @@ class _WrongCut(Exception):
 
 def map_pieces(
     file: JsonFile, function: Callable[[Piece[Any]], Result], progress: Progress
-) -> Iterator[Result]:
-    """Apply `function` to each piece in worker processes, and yield the results in file order."""
+) -> list[Result]:
+    """Apply `function` to each piece in worker processes, and list the results in file order."""
     if not file.size:
         raise BadFile("the file is empty")
 
-    def process(span: tuple[_Cut, _Cut]) -> Result:
-        return function(_read_piece(file, *span))
+    def process(span: tuple[_Cut, _Cut]) -> tuple[list[str], Result]:
+        piece = _read_piece(file, *span)
+        return piece.started, function(piece)
 
     cuts = [_find_cut(file, offset) for offset in range(PIECE_BYTES, file.size, PIECE_BYTES)]
     end = _Cut(file.size, None)
     spans = list(pairwise([_Cut(-1, None), *filter(None, cuts), end]))
-    proven = 0
+    proven: list[tuple[list[str], Result]] = []
     try:
         with closing(in_processes(process, spans)) as results:
-            for result in progress(results, len(spans), "Parsing"):
-                yield result
-                proven += 1
+            proven.extend(progress(results, len(spans), "Parsing"))
     except _WrongCut:
-        yield process((spans[proven][0], end))
+        proven.append(process((spans[len(proven)][0], end)))
+    keys = [key for started, _ in proven for key in started]
+    file.check_lists(keys)
+    _refuse_repeated_lists(keys)
+    return [result for _, result in proven]
 
 
-def refuse_repeated_lists(keys: list[str]) -> None:
+def _refuse_repeated_lists(keys: list[str]) -> None:
     for name in LISTS:
         if keys.count(name) > 1:
             raise BadFile(f'it has the key "{name}" twice. Join the two lists')
@@ -157,6 +160,13 @@ def _read_piece(file: JsonFile, first: _Cut, last: _Cut) -> Piece[Any]:
         still_open = getattr(piece, last.inside) or getattr(piece, f"more_{last.inside}")
         if not still_open or still_open.pop().id != _SENTINEL_ID:
             raise _WrongCut
+    if piece.annotations and not (first := piece.annotations[0]).bbox:
+        if first.segments_info:
+            file.refuse(
+                "a panoptic file. Give the instances file, or convert it to detection format"
+            )
+        if first.caption and not first.segmentation:
+            file.refuse("a captions file, which has no boxes. Give the instances file")
     return piece
 
 
@@ -190,7 +200,7 @@ def _to_strict_json(data: bytearray) -> bytes:
         return dict(pairs)
 
     document = json.loads(data, object_pairs_hook=remember_keys, parse_constant=lambda _: None)
-    refuse_repeated_lists(keys)
+    _refuse_repeated_lists(keys)
     try:
         return msgspec.json.encode(document)
     except UnicodeEncodeError:

@@ -1,7 +1,7 @@
-"""Parsing Pascal VOC XML files into columns, with the markup that they share parsed only once.
+"""Parsing Pascal VOC XML files into columns, with their common markup parsed only once.
 
 A tool writes the same tags around different texts. So each file is cut at its texts. Markup that
-keeps coming is parsed with a numbered mark in place of each text, which shows where such files
+keeps coming is parsed with a numbered mark for each text, which shows where such files
 have their names and numbers. That takes half the time of parsing every file.
 """
 
@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from itertools import cycle
+from itertools import chain, cycle
 from operator import call, itemgetter
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ from yolo_encode.formats.voc.source import VocFolder
 from yolo_encode.support.parallel import Progress
 from yolo_encode.support.text import clean_name, quote, to_text
 
-_FILES_PER_TASK = 1000
+_TASK_FILES = 1000
 # What each value of --pixels subtracts from xmin, ymin, xmax and ymax.
 _SHIFTS = {"voc": (1, 1, 0, 0), "exact": (0, 0, 0, 0), "darknet": (1, 1, 1, 1)}
 
@@ -105,13 +105,13 @@ class XmlReader:
 def parse_voc(source: VocFolder, options: ReadOptions, progress: Progress) -> Parsed:
     reader = XmlReader()
     parse = partial(_parse_files, source, reader)
-    columns: _Columns = parse_in_tasks(parse, len(source.files), _FILES_PER_TASK, progress)
+    columns: _Columns = parse_in_tasks(parse, len(source.files), _TASK_FILES, progress)
     names = sorted({*columns.names, *columns.other_names} - {""})
     index_of = {name: index for index, name in enumerate(names)}
     image = np.repeat(np.arange(len(columns.counts)), columns.counts)
     (difficult, degrees), corners = columns.values[:, :2].T, columns.values[:, 2:].copy()
     pixels = options.pixels or "voc"
-    # A rotation that is no number is missing, or some attribute of the user's own.
+    # A rotation that is no number is missing, or some attribute that the user defined.
     _enclose_rotated(corners, np.radians(np.where(np.isnan(degrees), 0, degrees)), pixels)
     return Parsed(
         ids=image_ids(columns.label_files, [*map(storable, source.every_file)]),
@@ -227,14 +227,9 @@ def _extract_texts(content: bytes, parser: etree.XMLParser) -> Texts:
             raise BadFile(_NOT_VOC.format("MIT LabelMe's XML"))
     is_nested = len([*root.iter("{*}object")]) > len(objects)
     if is_nested or (not objects and any(_tag_name(x.tag) == "bndbox" for x in root.iter())):
-        raise BadFile("a <bndbox> of it is not in an <object> directly under <annotation>")
-    boxes: list[str] = []
-    for element in objects:
-        try:
-            boxes += _object_texts(element)
-        except BadFile as error:
-            raise BadFile(f"object {len(boxes) // _BOX_TEXTS + 1}: {error}") from None
-    return [file_name, *size, *boxes]
+        raise BadFile("it has a <bndbox> that is not in an <object> directly under <annotation>")
+    boxes = convert_each(map(_object_texts, objects), lambda index: f"object {index + 1}")
+    return [file_name, *size, *chain(*boxes)]
 
 
 def _parse_xml(content: bytes, parser: etree.XMLParser) -> Element:

@@ -20,12 +20,12 @@ from yolo_encode.support.errors import InputError
 from yolo_encode.support.parallel import Progress
 from yolo_encode.support.text import printable, quote, to_text
 
-_FILES_PER_TASK = 2000
+_TASK_FILES = 2000
 _PLAIN = re.compile(rb"(?:\d++(?: [01](?:\.\d++)?+){4} ?(?:\r?\n|\Z))*+")  # a file of only boxes
 _SAMPLED_BOXES, _SAMPLED_FILES, _SAMPLED_LINES = 10_000, 64, 8
 # Rounding errors would move a centre across a cell's edge. Sums of these tiny steps have none.
 _STEPS_PER_PIXEL = np.array([2.0**30, 2.0**30, 2.0**29, 2.0**29])
-_MAX_FRACTION = 2  # a box may overhang its image, but not by the image's own size
+_MAX_FRACTION = 2  # a box may overhang its image, but not by a whole image
 _BOX_ADVICE = "give --lines box to ignore what follows the box"
 
 
@@ -40,9 +40,9 @@ class _Rows(NamedTuple):
 
 def parse_yolo(source: YoloSet, options: ReadOptions, progress: Progress) -> Parsed:
     parse = partial(_parse_files, source, options)
-    rows: _Rows = parse_in_tasks(parse, len(source.contents), _FILES_PER_TASK, progress)
-    table, good, counts, bad_files = rows
-    class_ids, line_numbers, is_polygon = table[:, 0], table[:, 5], table[:, 6] > 0
+    table, good, counts, bad_files = parse_in_tasks(parse, len(source.ids), _TASK_FILES, progress)
+    class_ids, fractions = table[:, 0], table[:, 1:5]
+    line_numbers, is_polygon = table[:, 5], table[:, 6] > 0
     image = np.repeat(np.arange(len(good)), counts)
     file_names = [storable(source.file_names[i]) for i in good]
     label_files = [storable(source.label_files[i]) for i in good]
@@ -70,7 +70,7 @@ def parse_yolo(source: YoloSet, options: ReadOptions, progress: Progress) -> Par
         label_files=label_files,
         sizes=sizes,
         boxes_read=len(table),
-        corners=_pixel_corners(source, table[:, 1:5], is_polygon, sizes[image], options.bbox),
+        corners=_pixel_corners(str(source.path), fractions, is_polygon, sizes[image], options.bbox),
         image=image,
         name_index=np.array([index_of.get(x, -1) for x in class_ids.tolist()], np.int64),
         kind=np.zeros(len(table), np.uint8),
@@ -102,10 +102,8 @@ def _parse_files(source: YoloSet, options: ReadOptions, task: slice) -> _Rows:
             parsed[index] = _parse_labels(content, options.lines, source.config.keypoint_numbers)
         except BadFile as error:
             bad_files.append((source.label_files[index], str(error)))
-    table = np.array(
-        [value for rows in parsed.values() for row in rows for value in row], np.float64
-    )
-    return _Rows(table.reshape(-1, 7), [*parsed], [*map(len, parsed.values())], bad_files)
+    values = [value for rows in parsed.values() for row in rows for value in row]
+    return _Rows(np.reshape(values, (-1, 7)), [*parsed], [*map(len, parsed.values())], bad_files)
 
 
 def _refuse_long_boxes(source: YoloSet, files: list[int]) -> None:
@@ -128,11 +126,7 @@ def _refuse_long_boxes(source: YoloSet, files: list[int]) -> None:
 
 
 def _pixel_corners(
-    source: YoloSet,
-    fractions: Floats,
-    is_polygon: NDArray[np.bool_],
-    sizes: Floats,
-    form: str | None,
+    path: str, fractions: Floats, is_polygon: NDArray[np.bool_], sizes: Floats, form: str | None
 ) -> Floats:
     """Return `[M, 4]` corners, whose midpoint is exactly the centre that was written."""
     with np.errstate(invalid="ignore", over="ignore"):
@@ -142,7 +136,7 @@ def _pixel_corners(
         corners[boxes] = to_corners(pixels[boxes], form)
     else:
         sample = boxes[:: len(boxes) // _SAMPLED_BOXES + 1]
-        refuse_other_form(str(source.path), pixels[sample], sizes[sample], "cxcywh")
+        refuse_other_form(path, pixels[sample], sizes[sample], "cxcywh")
     return corners
 
 
