@@ -81,6 +81,7 @@ def test_forms_of_one_file(tmp_path, content):
         ({"bbox": [1, 1, 5, 10**400]}, "finite"),
         ({"bbox": None}, "finite"),
         ({"bbox": [], "segmentation": [[1, 2, 3]]}, "finite"),
+        ({"bbox": [], "segmentation": [[1, 2, 30, 40, 5], [6, 7, 8]]}, "finite"),
         ({"bbox": [], "segmentation": {"size": [0, 0], "counts": "12"}}, "finite"),
         ({"bbox": [], "segmentation": {"size": [9, 9], "counts": "1o"}}, "finite"),
         ({"bbox": [9, 9, -5, 5]}, "0 or less"),

@@ -71,7 +71,7 @@ class BoxCounts(Struct):
 
 
 class Fate(IntEnum):
-    """Whether a box was encoded in a view, or why not. The numbers are part of the store's format."""
+    """Whether a box was encoded in a view, or why not. Stores hold these numbers."""
 
     ENCODED = 0
     TINY = 1

@@ -162,7 +162,9 @@ def _segmentation_box(segmentation: msgspec.Raw) -> list[float]:
 def _polygon_box(segmentation: msgspec.Raw) -> list[float]:
     """Enclose the vertices themselves, as drawing the mask first would round them to pixels."""
     try:
-        points = np.hstack(_POLYGONS.decode(segmentation)).reshape(-1, 2)
+        polygons = _POLYGONS.decode(segmentation)
+        is_flat = any(isinstance(item, float) for item in polygons)
+        points = np.vstack([np.reshape(x, (-1, 2)) for x in ([polygons] if is_flat else polygons)])
         return [*points.min(axis=0).tolist(), *points.max(axis=0).tolist()]
     except ValueError:
         return NO_BOX

@@ -58,6 +58,8 @@ _TEXT = re.compile(r">([!-%'-;=?-\\^-~][ -%'-;=?-\\^-~]*+)<")
 _NO_TEMPLATE = re.compile(r"<!|\0|\x1b|polygon|robndbox|attributes", re.I)
 _MARK = "\ue000"  # of Unicode's private use area
 _Template = Callable[[list[str]], Texts]
+# A tag in lower case and without its namespace.
+_tag_name: Callable[[object], str] = cache(lambda tag: str(tag).rpartition("}")[2].lower())
 
 
 class _Columns(NamedTuple):
@@ -268,12 +270,6 @@ def _object_texts(element: Element) -> list[str]:
         box = NO_BOX if outline is None else _enclosing_box(outline)
         return [name, difficult, "", *map(str, box)]
     return [text for corners in boxes for text in (name, difficult, degrees, *corners)]
-
-
-@cache
-def _tag_name(tag: object) -> str:
-    """Return a tag in lower case and without its namespace."""
-    return str(tag).rpartition("}")[2].lower()
 
 
 def _child_texts(element: Element, tags: tuple[str, ...]) -> list[str]:
