@@ -19,7 +19,7 @@ from tests.helpers import (
     write,
     write_image,
 )
-from yolo_encode.inspection.diff import match
+from yolo_encode.inspection import matching
 from yolo_encode.inspection.drawing import GREEN, RED
 
 BOX, FAR = [10, 20, 40, 40], [60, 5, 30, 10]
@@ -110,7 +110,7 @@ def test_a_store_of_format_1(store):
 
 
 def test_output_stays_short_when_everything_changed(store, monkeypatch):
-    monkeypatch.setattr(match, "_BLOCK_BOXES", 500)
+    monkeypatch.setattr(matching, "_BLOCK_BOXES", 500)
     classes = [f"class {n}" for n in range(100)]
 
     def scenes(shift):

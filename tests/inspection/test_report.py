@@ -16,7 +16,8 @@ from tests.helpers import (
     refusal,
     run,
 )
-from yolo_encode.inspection import label_issues, statistics
+from yolo_encode.inspection import label_issues
+from yolo_encode.inspection.report import compare_settings
 
 
 def report(store, tmp_path):
@@ -63,9 +64,11 @@ def test_the_reports_numbers_are_those_of_real_builds(tmp_path, out):
     assert sum(int(row[1]) for row in strides) == len(ye.open(out).sparse(range(48)).table)
 
     cache = ye.open(out)
-    for view, counts in statistics.compare_settings(cache).counts.items():
+    for view, counts in compare_settings(cache, cache.boxes).items():
         options = [{"collisions": "last"}, {}, {"encoder": "v1"}]
-        assert [cell.lost for cell in counts] == [lost(size=view.size, **rule) for rule in options]
+        assert [cell.lost for cell in counts.values()] == [
+            lost(size=view.size, **rule) for rule in options
+        ]
 
 
 @pytest.mark.parametrize("assign", ["each", "iou"])
@@ -73,11 +76,11 @@ def test_the_comparison_keeps_the_stores_rule(tmp_path, out, assign):
     options = {"size": 32, "anchors": "16: 4,4; 32: 9,9", "assign": assign}
     build(SAMPLE / "coco/train.json", out, **options)
     cache = ye.open(out)
-    found = statistics.compare_settings(cache)
-    assert found.alternatives == ["This store", "--collisions last", "--encoder v1 --stride 32"]
-    for column, other in enumerate([{}, {"collisions": "last"}]):
+    found = compare_settings(cache, cache.boxes)[cache.view()]
+    assert list(found) == ["This store", "--collisions last", "--encoder v1 --stride 32"]
+    for column, other in {"This store": {}, "--collisions last": {"collisions": "last"}}.items():
         built = build(SAMPLE / "coco/train.json", tmp_path / "other", **options, **other)
-        assert found.counts[cache.view()][column].lost == built.manifest.summary.views["32x32"].lost
+        assert found[column].lost == built.manifest.summary.views["32x32"].lost
 
 
 def test_likely_mistakes(tmp_path, out):
@@ -112,7 +115,7 @@ def test_the_boxes_that_bccd_can_lose_are_duplicates(out):
 
 
 def test_a_large_dataset_is_sampled_and_says_so(views_store, tmp_path, monkeypatch):
-    monkeypatch.setattr(statistics, "_SAMPLE_IMAGES", 10)
+    monkeypatch.setattr("yolo_encode.inspection.report._SAMPLE_IMAGES", 10)
     assert "sample of 10 of the 48 images" in report(views_store, tmp_path).text_content()
 
 

@@ -212,8 +212,7 @@ def diff(
     font: str | None,
 ) -> None:
     """Say which images, boxes, classes and settings changed."""
-    from yolo_encode.inspection.diff import render_text
-    from yolo_encode.inspection.diff.difference import Difference
+    from yolo_encode.inspection.diff import Difference, as_markdown, as_text
     from yolo_encode.store.cache import open_store
 
     if as_json and markdown:
@@ -221,7 +220,7 @@ def diff(
     difference = Difference(*(open_store(locate(store), views=[]) for store in (old, new)))
     notes = []
     if output:
-        from yolo_encode.inspection.diff.render_image import draw_changes
+        from yolo_encode.inspection.diff_sheet import draw_changes
 
         sheet, panels = draw_changes(difference, limit, images, font)
         sheet.save(_output_path(output, ".png"), compress_level=3)
@@ -231,9 +230,9 @@ def diff(
     if as_json:
         terminal.echo_json(difference.as_json())
     elif markdown:
-        terminal.echo(render_text.as_markdown(difference))
+        terminal.echo(as_markdown(difference))
     else:
-        terminal.echo([*render_text.as_text(difference), *notes])
+        terminal.echo([*as_text(difference), *notes])
 
 
 @terminal.command("anchors train.zarr > anchors.txt", terminal.JSON)

@@ -8,9 +8,9 @@ import numpy as np
 from yolo_encode.core.annotations import BoxColumns, Kind
 from yolo_encode.core.overlaps import Overlaps, overlapping
 from yolo_encode.inspection import drawing
-from yolo_encode.inspection.diff.match import image_blocks
 from yolo_encode.inspection.drawing import BLUE, YELLOW, Mark
 from yolo_encode.inspection.html import Node, collapsible, figure, note, table, tag
+from yolo_encode.inspection.matching import image_blocks
 from yolo_encode.store.cache import Cache
 from yolo_encode.support.arrays import groups
 from yolo_encode.support.files import Paths

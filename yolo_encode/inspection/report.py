@@ -1,26 +1,56 @@
 """The self-contained HTML page that `report` writes about a cache's first view."""
 
+import io
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 
+import numpy as np
+from matplotlib.colors import LinearSegmentedColormap, LogNorm
+from matplotlib.figure import Figure
 from msgspec.structs import asdict
+from numpy.typing import NDArray
 
-from yolo_encode.core.summary import FINDING_TITLES, LOST, Fate, ViewCounts, first_of_each_kind
-from yolo_encode.encoders.fitting import measure
-from yolo_encode.inspection import html, show, statistics
+from yolo_encode.core.anchors import Anchors
+from yolo_encode.core.annotations import BoxColumns
+from yolo_encode.core.geometry import shape_iou, to_input
+from yolo_encode.core.summary import (
+    FINDING_TITLES,
+    LOST,
+    Fate,
+    ViewCounts,
+    count_fates,
+    first_of_each_kind,
+)
+from yolo_encode.core.views import View
+from yolo_encode.encoders.encoder import Encoder
+from yolo_encode.encoders.fitting import Shapes, measure
+from yolo_encode.encoders.rows import IGNORED
+from yolo_encode.encoders.tables import tables
+from yolo_encode.inspection import html, show
 from yolo_encode.inspection.html import Node, note, percent_bar, table, tag
 from yolo_encode.inspection.label_issues import LabelIssues
-from yolo_encode.inspection.statistics import SIZE_EDGES, Counts, Shapes
+from yolo_encode.pipeline.batching import Job
 from yolo_encode.store.cache import Cache
+from yolo_encode.support import limits
+from yolo_encode.support.arrays import crosstab
+from yolo_encode.support.errors import UsageError
 from yolo_encode.support.files import Paths
 from yolo_encode.support.text import count
 
+Counts = NDArray[np.int64]
+_SIZE_EDGES = (8, 16, 32, 64, 128, 256)  # for the square root of a box's area, in input pixels
+_SAMPLE_IMAGES, _SAMPLE_BOXES = 5000, 50_000
+_BLOCK = 1 << 15
+_BINS = 56
+_BLUES = LinearSegmentedColormap.from_list("", ["#bcd6ee", "#4a8fcb", "#123c6b"])
+_MARKERS = [("o", "#ffd600"), ("s", "#ff8a3d"), ("^", "#ff6fb5"), ("D", "#ffffff")]
 _MAX_CLASSES, _MAX_FINDINGS, _MAX_IMAGES = 20, 200, 6
 
 
 def make_report(cache: Cache, image_dirs: Paths | None = None) -> bytes:
     name = cache.name.rstrip("/").rpartition("/")[2]
-    by_class, by_size, shapes = statistics.tabulate_fates(cache)
+    by_class, by_size, shapes = _tabulate_fates(cache)
     return html.document(
         f"{name}: targets report",
         tag("h1", name),
@@ -101,9 +131,9 @@ def _classes(cache: Cache, fates: Counts) -> Iterator[Node]:
 
 
 def _sizes(cache: Cache, fates: Counts, shapes: Shapes) -> Iterator[Node]:
-    names = [f"{low} to {high} px" for low, high in pairwise(SIZE_EDGES)]
-    names = [f"under {SIZE_EDGES[0]} px", *names, f"{SIZE_EDGES[-1]} px and over"]
-    png = statistics.plot_sizes(shapes, cache.anchors, max(cache.view().size))
+    names = [f"{low} to {high} px" for low, high in pairwise(_SIZE_EDGES)]
+    names = [f"under {_SIZE_EDGES[0]} px", *names, f"{_SIZE_EDGES[-1]} px and over"]
+    png = _plot_sizes(shapes, cache.anchors, max(cache.view().size))
     plot = html.inline_image(png, "png", "The widths and heights of the boxes and the anchors")
     yield tag("h2", "Box sizes")
     yield note(
@@ -114,7 +144,7 @@ def _sizes(cache: Cache, fates: Counts, shapes: Shapes) -> Iterator[Node]:
 
 
 def _anchors(cache: Cache, shapes: Shapes) -> Iterator[Node]:
-    use = statistics.count_anchor_use(cache, shapes)
+    use = _count_anchor_use(cache, shapes)
     all_slots, all_boxes = use.sum(axis=0).tolist()
     yield tag("h2", "Anchors and strides")
     if not cache.anchors:
@@ -131,13 +161,7 @@ def _anchors(cache: Cache, shapes: Shapes) -> Iterator[Node]:
 
     def row(name: Node, counts: Counts) -> list[Node]:
         slots, boxes = counts.tolist()
-        return [
-            name,
-            slots,
-            percent_bar(slots, all_slots),
-            boxes,
-            percent_bar(boxes, all_boxes),
-        ]
+        return [name, slots, percent_bar(slots, all_slots), boxes, percent_bar(boxes, all_boxes)]
 
     rows = []
     for stride, anchors in cache.anchors.items():
@@ -148,8 +172,10 @@ def _anchors(cache: Cache, shapes: Shapes) -> Iterator[Node]:
 
 
 def _comparison(cache: Cache) -> Iterator[Node]:
-    images, boxes, alternatives, counts = statistics.compare_settings(cache)
-    worst = max(cell.lost for row in counts.values() for cell in row if cell) / max(boxes, 1)
+    sample = _sample_boxes(cache)
+    counts, boxes = compare_settings(cache, sample), sample.kept(cache.settings.kept_kinds).sum()
+    cells = [cell for row in counts.values() for cell in row.values() if cell]
+    worst = max(cell.lost for cell in cells) / max(boxes, 1)
 
     def lost_cell(cell: ViewCounts | None) -> Node:
         if cell is None:
@@ -157,22 +183,22 @@ def _comparison(cache: Cache) -> Iterator[Node]:
         number = tag("small", count(cell.lost, "box") if cell.lost else "")
         return tag("span", number, percent_bar(cell.lost, boxes, "bad", max(worst, 0.05)))
 
-    sample = f"a random sample of {images:,} of the" if images < len(cache) else "all"
+    which = f"a random sample of {len(sample):,} of the" if len(sample) < len(cache) else "all"
     yield tag("h2", "Boxes lost with other settings")
     yield note(
-        f"Encoded again for {sample} {count(len(cache), 'image')}, with {count(boxes, 'kept box')}"
+        f"Encoded again for {which} {count(len(cache), 'image')}, with {count(boxes, 'kept box')}"
         ". The first column has this store's rules, and the others name the options that differ. "
         "Anchors do not scale with the size."
     )
     rows = [
         [
             tag("b", f"{view.name} (this store)") if view == cache.view() else view.name,
-            *map(lost_cell, row),
-            max((cell.tiny for cell in row if cell), default=""),
+            *map(lost_cell, row.values()),
+            max((cell.tiny for cell in row.values() if cell), default=""),
         ]
         for view, row in counts.items()
     ]
-    yield table(["Size", *alternatives, "Tiny"], rows)
+    yield table(["Size", *counts[cache.view()], "Tiny"], rows)
 
 
 def _findings(cache: Cache) -> Iterator[Node]:
@@ -200,3 +226,103 @@ def _images(cache: Cache, image_dirs: Paths | None) -> Iterator[Node]:
     )
     shown = [html.figure(p.image, f"{p.title}: {p.counts}", blank=bool(p.problem)) for p in panels]
     yield tag("div.images", *shown)
+
+
+def _tabulate_fates(cache: Cache) -> tuple[Counts, Counts, Shapes]:
+    """Count each `Fate` by class and by size, and give the shapes that the encoder was offered."""
+    data, fates, resize = cache.boxes, cache.fates(), cache.settings.resize
+    boxes = to_input(data.xyxy, data.labels, data.image, data.sizes, cache.view(), resize)
+    by_class = crosstab(data.labels.astype(np.int64), fates, len(cache.classes), len(Fate))
+    size_group = np.searchsorted(np.square(_SIZE_EDGES), boxes.w * boxes.h, "right")
+    offered = (fates != Fate.LEFT_OUT) & (fates != Fate.TINY)
+    shapes = np.stack([boxes.w[offered], boxes.h[offered]], dtype=np.float32)
+    return by_class, crosstab(size_group, fates, len(_SIZE_EDGES) + 1, len(Fate)), shapes
+
+
+def _count_anchor_use(cache: Cache, shapes: Shapes) -> Counts:
+    """Count `[A, 2]`: each anchor's owned slots, and the boxes for which it has the best IoU."""
+    rows = cache.all_rows()
+    constants, (owned, best) = tables(rows.grid, None), np.zeros((2, rows.grid.depth), np.int64)
+    for start in range(0, len(rows.table), 32 * _BLOCK):
+        slot, label = rows.table[start : start + 32 * _BLOCK, :2].T
+        anchor = constants.slot_anchor[slot[label != IGNORED].astype(int)]
+        owned += np.bincount(anchor, minlength=len(owned))
+    anchor_w, anchor_h = np.concatenate(rows.grid.shapes, dtype=np.float32).T[:, :, None]
+    for start in range(0, shapes.shape[1], _BLOCK):
+        w, h = shapes[:, start : start + _BLOCK]
+        best += np.bincount(shape_iou(w, h, anchor_w, anchor_h).argmax(axis=0), minlength=len(best))
+    return np.stack([owned, best], axis=1)
+
+
+def _sample_boxes(cache: Cache) -> BoxColumns:
+    order = np.random.default_rng(0).permutation(len(cache))[:_SAMPLE_IMAGES]
+    num_images = np.diff(cache.boxes.offsets)[order].cumsum().searchsorted(_SAMPLE_BOXES, "right")
+    return cache.boxes.of_images(np.sort(order[: max(int(num_images), 1)]))
+
+
+def compare_settings(cache: Cache, sample: BoxColumns) -> dict[View, dict[str, ViewCounts | None]]:
+    """Encode a sample again at other sizes, and with the rules that lose other boxes."""
+    view, strides = cache.view(), cache.encoder.grid(cache.view().size).strides
+    encoders = _alternative_encoders(cache, strides[-1])
+    jobs = {flags: Job(sample, encoder, cache.settings) for flags, encoder in encoders.items()}
+    counts, step = {}, np.lcm.reduce([32, *strides]).item()
+    for factor in (0.5, 0.75, 1, 1.5, 2):
+        width, height = (max(round(side * factor / step), 1) * step for side in view.size)
+        scaled = view if factor == 1 else View(width, height, view.flip)
+        if max(scaled.size) <= limits.INPUT_SIDE:
+            counts[scaled] = {flags: _encode_and_count(job, scaled) for flags, job in jobs.items()}
+    return counts
+
+
+def _alternative_encoders(cache: Cache, stride: int) -> dict[str, Encoder]:
+    """Name each encoder by the flags that give it. All keep the store's anchors and `--assign`."""
+    prefix = "" if cache.anchors else "--encoder anchor "
+    alternatives: dict[str, dict[str, Any]] = {
+        f"{prefix}--collisions match": {"encoder": "anchor", "collisions": "match"},
+        f"{prefix}--collisions last": {"encoder": "anchor", "collisions": "last"},
+        f"--encoder v1 --stride {stride}": {"encoder": "v1", "stride": stride},
+    }
+    encoders = {"This store": cache.encoder}
+    for flags, options in alternatives.items():
+        encoder = Encoder(len(cache.classes), cache.settings, **options)
+        if encoder.settings != cache.encoder.settings:
+            encoders[flags] = encoder
+    return encoders
+
+
+def _encode_and_count(job: Job, view: View) -> ViewCounts | None:
+    try:
+        spans = job.spans(view)
+    except UsageError:  # this encoder's strides do not fit this size
+        return None
+    return count_fates(np.concatenate([batch.fate for batch in job.batches(view, spans)]))
+
+
+def _plot_sizes(shapes: Shapes, anchors: Anchors, input_side: int) -> bytes:
+    """Plot box sizes under the anchors, as a PNG. It has no user's text: matplotlib reads `$`."""
+    sides = [side for level in anchors.values() for anchor in level for side in anchor]
+    low = int(np.log2(min([shapes.min(initial=16), *sides]) / 1.1).clip(0))
+    high = float(np.log2(max([input_side, 32, *sides]) * 1.15))
+    col, row = ((np.log2(shapes) - low) * (_BINS / (high - low))).astype(int).clip(0, _BINS - 1)
+    counts = crosstab(row, col, _BINS, _BINS)
+
+    figure = Figure((5.4, 4.5), dpi=200)
+    axes = figure.add_axes((0.13, 0.11, 0.70, 0.86))
+    edges, scale = np.linspace(low, high, _BINS + 1), LogNorm(1, max(counts.max(), 10))
+    mesh = axes.pcolormesh(edges, edges, np.ma.masked_equal(counts, 0), cmap=_BLUES, norm=scale)
+    bar = figure.colorbar(mesh, figure.add_axes((0.85, 0.11, 0.025, 0.86)), format="%d")
+    bar.ax.minorticks_off()
+    for i, (stride, level) in enumerate(anchors.items()):
+        marker, colour = _MARKERS[i % len(_MARKERS)]
+        w, h = np.log2(level).T
+        axes.scatter(w, h, 46, colour, marker=marker, edgecolors="black", label=f"stride {stride}")
+    if anchors:
+        axes.legend(title="anchors", loc="upper left", fontsize=8, title_fontsize=8)
+    axes.set(xlim=(low, high), ylim=(low, high))
+    ticks = range(low, int(high) + 1)
+    for axis, side in ((axes.xaxis, "width"), (axes.yaxis, "height")):
+        axis.set_label_text(f"{side}, input px")
+        axis.set_ticks(ticks, [str(2**tick) for tick in ticks])
+    axes.grid(color="black", alpha=0.07)
+    figure.savefig(png := io.BytesIO(), format="png", metadata={"Software": None})
+    return png.getvalue()

@@ -72,6 +72,11 @@ def ranges(
     return group, np.arange(offsets[-1]) + (starts - offsets[:-1])[group]
 
 
+def crosstab(row: Array, column: Array, rows: int, columns: int) -> NDArray[np.int64]:
+    """Count, as `[rows, columns]`, how often each pair of a `row` and a `column` occurs."""
+    return np.bincount(row * columns + column, minlength=rows * columns).reshape(rows, columns)
+
+
 def hashed(*columns: NDArray[np.integer]) -> NDArray[np.uint64]:
     """Hash each row of these columns to one number."""
     keys = np.zeros(len(columns[0]), np.uint64)

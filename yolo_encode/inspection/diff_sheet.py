@@ -5,9 +5,9 @@ from PIL.ImageFont import FreeTypeFont
 
 from yolo_encode.core.summary import nonzero_counts
 from yolo_encode.inspection import drawing
-from yolo_encode.inspection.diff.difference import Difference, name_counts
-from yolo_encode.inspection.diff.match import NONE, Change
+from yolo_encode.inspection.diff import Difference, name_counts
 from yolo_encode.inspection.drawing import BLUE, GREEN, GREY, RED, WHITE, YELLOW, Mark, Panel
+from yolo_encode.inspection.matching import NONE, Change
 from yolo_encode.store.images import ImageReader
 from yolo_encode.support.files import Paths
 from yolo_encode.support.text import printable
@@ -27,9 +27,7 @@ def draw_changes(
     difference: Difference, limit: int, image_dirs: Paths | None, font_file: str | None
 ) -> tuple[Image.Image, list[Panel]]:
     font = drawing.load_font(font_file)
-    readers = [
-        ImageReader(version.store, image_dirs) for version in (difference.old, difference.new)
-    ]
+    readers = [version.store.pictures(image_dirs) for version in (difference.old, difference.new)]
     panels = [_draw_pair(difference, i, readers, font) for i in difference.most_changed(limit)]
     title = "Before at the left, after at the right." if panels else "No image or box changed."
     legend = [*_MARKS.values(), _UNCHANGED._replace(text="unchanged")]
