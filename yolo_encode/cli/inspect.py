@@ -16,7 +16,6 @@ from yolo_encode.core.summary import EXAMPLES
 from yolo_encode.store.contents import read_contents
 from yolo_encode.store.locations import locate
 from yolo_encode.support.errors import UsageError
-from yolo_encode.support.options import declared, in_use
 from yolo_encode.support.text import count
 
 if TYPE_CHECKING:
@@ -32,46 +31,16 @@ _font = option("--font", type=click.Path(exists=True), help="A font file, for ot
 @click.argument("store")
 def info(store: str, as_json: bool) -> None:
     """Show a store's settings, classes, arrays and findings."""
-    from yolo_encode.inspection.info import describe
-    from yolo_encode.store.cache import open_store
+    from yolo_encode.inspection.info import describe, detail_lines
 
-    opened = open_store(locate(store), views=[])
+    cache = _open(store, views=[])
     if as_json:
-        terminal.echo_json(describe(opened))
-    else:
-        terminal.echo(_info_lines(opened))
-
-
-def _info_lines(store: "Cache") -> Iterator[str]:
-    from yolo_encode.inspection.info import count_classes, format_setting, list_arrays
-
-    manifest, settings = store.manifest, store.manifest.settings
-    yield from summary.content_lines(str(store.contents.location), store.contents)
-    yield from summary.target_lines(manifest)
-    yield f"  Format {manifest.format}, key {manifest.key}, encoded on {manifest.summary.device}"
-
-    yield "Settings"
-    values = {name: getattr(settings, name) for name in ("source_format", *declared(settings))}
-    values["anchors"] = format_anchors(manifest.anchors) or None
-    values["classes"] = "given" if settings.classes else "from the annotations"
-    for name, value in values.items():
-        if in_use(value):
-            yield f"  {name:<18} {format_setting(value)}"
-
-    yield "Classes"
-    yield f"  {'label':>5} {'kept':>10} {'left out':>9}  name"
-    for label, counts in enumerate(count_classes(store)):
-        yield "  {:>5} {kept:>10,} {left_out:>9,}  {name}".format(label, **counts)
-
-    yield "Arrays"
-    arrays = list_arrays(store.contents)
-    width = max(len(array["path"]) for array in arrays)
-    for array in arrays:
-        yield "  {path:<{}} {shape!s:<26} {dtype!s:<8} {bytes:>15,} bytes".format(width, **array)
-
-    findings = store.findings()
-    yield "Findings" if findings else "No findings"
-    yield from summary.finding_lines(manifest.summary.findings, findings, store.source_names)
+        return terminal.echo_json(describe(cache))
+    totals, findings = cache.summary.findings, cache.findings()
+    lines = [*summary.content_lines(cache.name, cache.contents)]
+    lines += [*summary.target_lines(cache.manifest), *detail_lines(cache)]
+    lines.append("Findings" if findings else "No findings")
+    terminal.echo([*lines, *summary.finding_lines(totals, findings, cache.source_names)])
 
 
 @terminal.command("verify train.zarr", IMAGES, terminal.JSON)
@@ -118,11 +87,15 @@ def _verdict_lines(verdict: "Verdict", store: str) -> Iterator[str]:
         )
 
 
-def _open_view(store: str, view: str | None) -> "Cache":
-    """Open one view only, which is all that has to be fetched from a bucket."""
-    from yolo_encode.store.cache import open
+def _open(store: str, views: list[str]) -> "Cache":
+    """Open only these views, so that no other is fetched from a bucket."""
+    from yolo_encode.store.cache import open_store
 
-    return open(store, views=view or read_contents(locate(store)).manifest.settings.views[0].name)
+    return open_store(locate(store), views)
+
+
+def _open_view(store: str, view: str | None) -> "Cache":
+    return _open(store, [view or read_contents(locate(store)).manifest.settings.views[0].name])
 
 
 def _output_path(path: Path, *suffixes: str) -> Path:
@@ -213,11 +186,10 @@ def diff(
 ) -> None:
     """Say which images, boxes, classes and settings changed."""
     from yolo_encode.inspection.diff import Difference, as_markdown, as_text
-    from yolo_encode.store.cache import open_store
 
     if as_json and markdown:
         raise UsageError("Give --json or --markdown, not both.")
-    difference = Difference(*(open_store(locate(store), views=[]) for store in (old, new)))
+    difference = Difference(_open(old, views=[]), _open(new, views=[]))
     notes = []
     if output:
         from yolo_encode.inspection.diff_sheet import draw_changes

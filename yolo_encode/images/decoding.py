@@ -10,21 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile
 
 from yolo_encode.core.views import Size
-from yolo_encode.images.headers import (
-    JPEG_START,
-    QUARTER_TURNS,
-    TIFF_STARTS,
-    UPRIGHT,
-    Header,
-    NotAnImage,
-    decoder_errors,
-    header_of,
-    open_image,
-    open_with_pillow,
-    orientation_of,
-    read_tiff_tags,
-    unreadable,
-)
+from yolo_encode.images import headers
+from yolo_encode.images.headers import Header, NotAnImage, open_with_pillow
 from yolo_encode.support.errors import InputError, UsageError
 from yolo_encode.support.files import StrPath
 from yolo_encode.support.text import printable, quote
@@ -71,16 +58,16 @@ def decode(source: ImageSource, exif: str = "apply", at_least: Size | None = Non
         source = source.filename  # type: ignore[union-attr]
     if isinstance(source, str | os.PathLike):
         try:
-            with open_image(source) as file:
-                header_of(file)  # it refuses a huge image before the rest is read
+            with headers.open_image(source) as file:
+                headers.header_of(file)  # it refuses a huge image before the rest is read
                 file.seek(0)
                 return decode_bytes(file.read(), exif, at_least)
         except NotAnImage as error:
             name = printable(os.fspath(source))
-            raise InputError(f"{name} {unreadable(error)}. Replace it.") from None
+            raise InputError(f"{name} {headers.unreadable(error)}. Replace it.") from None
     if isinstance(source, Image.Image):
         values = _pillow_values(source)  # first, as Pillow rotates a TIFF while it loads
-        header = Header(source.size, orientation_of(source))
+        header = Header(source.size, headers.orientation_of(source))
         return Picture(_orient(_to_rgb(values), header.turn(exif)), header)
     values = np.asarray(source)
     is_image = values.ndim == 2 or (values.ndim == 3 and values.shape[2] <= 4)
@@ -99,20 +86,20 @@ def _is_unread_file(source: ImageSource) -> bool:
 
 def decode_bytes(data: bytes, exif: str, at_least: Size | None) -> Picture:
     """Decode a file's content as `decode` does, or raise NotAnImage."""
-    header = header_of(file := BytesIO(data))
+    header = headers.header_of(file := BytesIO(data))
     orientation = header.turn(exif)
-    is_jpeg = data.startswith(JPEG_START)
+    is_jpeg = data.startswith(headers.JPEG_START)
     cut_short = is_jpeg and data.rfind(_JPEG_END, file.tell()) < 0
-    with decoder_errors():
+    with headers.decoder_errors():
         if cut_short:
             image = _decode_short_jpeg(data)
         elif is_jpeg:
             image = _decode_jpeg(data, header.raw_size, _reduction(header.size(exif), at_least))
-        elif data.startswith(TIFF_STARTS):
+        elif data.startswith(headers.TIFF_STARTS):
             image = _decode_tiff(data)
             # Both libraries have rotated it already.
             inverse = _INVERSES.get(header.orientation, header.orientation)
-            orientation = UPRIGHT if exif == "apply" else inverse
+            orientation = headers.UPRIGHT if exif == "apply" else inverse
         else:
             image = _decode_other(data)
         return Picture(_orient(image, orientation), header, cut_short)
@@ -146,7 +133,7 @@ def _decode_short_jpeg(data: bytes) -> Pixels:
 
 
 def _decode_tiff(data: bytes) -> Pixels:
-    tags = read_tiff_tags(BytesIO(data))
+    tags = headers.read_tiff_tags(BytesIO(data))
     try:
         values = _opencv_values(data) if tags.bits > 8 else None
     except NotAnImage:
@@ -257,7 +244,7 @@ def _blend_on_white(colours: Pixels, alpha: NDArray[Any]) -> Pixels:
 
 
 def _orient(image: Any, orientation: int) -> Pixels:
-    if orientation in QUARTER_TURNS:
+    if orientation in headers.QUARTER_TURNS:
         image = cv2.transpose(image)
     if orientation in _FLIPS:
         image = cv2.flip(image, _FLIPS[orientation])

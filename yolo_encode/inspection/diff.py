@@ -12,18 +12,17 @@ from yolo_encode.core.anchors import format_anchors
 from yolo_encode.core.annotations import BoxColumns, Kind
 from yolo_encode.core.summary import compare_classes
 from yolo_encode.inspection import matching
-from yolo_encode.inspection.info import format_setting
 from yolo_encode.inspection.matching import NONE, Change, Indices
 from yolo_encode.store.cache import Cache
 from yolo_encode.store.manifest import plain
 from yolo_encode.store.options import Settings
 from yolo_encode.support.arrays import crosstab
-from yolo_encode.support.options import declared
+from yolo_encode.support.options import declared, format_setting
 from yolo_encode.support.parallel import in_processes
 from yolo_encode.support.text import count, join_truncated, printable
 
 _MAX_NAMED, _MAX_LISTED = 20, 8
-_MAX_NAME_LENGTH, _MAX_VALUE_LENGTH = 80, 240
+_NAME_LENGTH, _VALUE_LENGTH = 80, 240
 _SETTINGS = ["source_format", *(n for n in declared(Settings) if n not in ("classes", "anchors"))]
 Escape = Callable[[str], str]  # keeps users' text from becoming markup
 
@@ -210,7 +209,7 @@ def _code(text: str) -> str:
     return fence + padded + fence
 
 
-def _shorten(text: str, limit: int = _MAX_NAME_LENGTH) -> str:
+def _shorten(text: str, limit: int = _NAME_LENGTH) -> str:
     """Keep both ends, as a path's last part tells most."""
     half = (limit - 3) // 2
     return text if len(text) <= limit else f"{text[:half]}...{text[-half:]}"
@@ -221,9 +220,7 @@ def _summary_lines(difference: Difference, escape: Escape) -> Iterator[str]:
         return escape(_shorten(text))
 
     def from_to(both: Sequence[Any]) -> str:
-        return " -> ".join(
-            escape(_shorten(format_setting(value), _MAX_VALUE_LENGTH)) for value in both
-        )
+        return " -> ".join(escape(_shorten(format_setting(value), _VALUE_LENGTH)) for value in both)
 
     old, new, images = difference.old.boxes, difference.new.boxes, difference.images
     if difference.same:

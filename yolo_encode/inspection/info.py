@@ -1,38 +1,60 @@
-"""The facts that `info` prints: a store's manifest, class counts, arrays and findings."""
+"""What `info` prints: a store's manifest, class counts, arrays and findings."""
 
 import json
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
+from yolo_encode.core.anchors import format_anchors
 from yolo_encode.store.cache import Cache
 from yolo_encode.store.contents import Contents
 from yolo_encode.store.manifest import plain
+from yolo_encode.support.arrays import crosstab
+from yolo_encode.support.options import declared, format_setting, in_use
 
 
-def describe(store: Cache) -> dict[str, Any]:
+def describe(cache: Cache) -> dict[str, Any]:
     """Gather all that `info --json` prints."""
-    manifest = plain(store.manifest)
+    manifest = plain(cache.manifest)
     summary = manifest.pop("summary")
     del summary["examples"]
-    details = {"class_counts": count_classes(store), "arrays": list_arrays(store.contents)}
-    return {**manifest, **summary, **details, "findings": plain(store.findings())}
+    details = {"class_counts": _count_classes(cache), "arrays": _list_arrays(cache.contents)}
+    return {**manifest, **summary, **details, "findings": plain(cache.findings())}
 
 
-def count_classes(store: Cache) -> list[dict[str, Any]]:
+def detail_lines(cache: Cache) -> Iterator[str]:
+    """List the settings that are in use, the classes and the arrays."""
+    settings = cache.manifest.settings
+    yield f"  Format {cache.manifest.format}, key {cache.key}, encoded on {cache.summary.device}"
+    yield "Settings"
+    values = {name: getattr(settings, name) for name in ("source_format", *declared(settings))}
+    values["anchors"] = format_anchors(cache.anchors) or None
+    values["classes"] = "given" if settings.classes else "from the annotations"
+    yield from (f"  {name:<18} {format_setting(x)}" for name, x in values.items() if in_use(x))
+
+    yield "Classes"
+    yield f"  {'label':>5} {'kept':>10} {'left out':>9}  name"
+    for label, counts in enumerate(_count_classes(cache)):
+        yield "  {:>5} {kept:>10,} {left_out:>9,}  {name}".format(label, **counts)
+
+    yield "Arrays"
+    arrays = _list_arrays(cache.contents)
+    width = max(len(array["path"]) for array in arrays)
+    for array in arrays:
+        yield "  {path:<{}} {shape!s:<26} {dtype!s:<8} {bytes:>15,} bytes".format(width, **array)
+
+
+def _count_classes(cache: Cache) -> list[dict[str, Any]]:
     """Count each class's kept boxes, and those left out as difficult or crowd."""
-    boxes, classes = store.boxes, store.manifest.classes
-    is_kept = boxes.kept(store.manifest.settings.kept_kinds)
-    kept = np.bincount(boxes.labels[is_kept], minlength=len(classes))
-    left_out = np.bincount(boxes.labels[~is_kept], minlength=len(classes))
+    is_kept = cache.boxes.kept(cache.settings.kept_kinds)
+    counts = crosstab(cache.boxes.labels, is_kept, len(cache.classes), 2).tolist()
     return [
-        {"name": name, "kept": kept.item(label), "left_out": left_out.item(label)}
-        for label, name in enumerate(classes)
+        {"name": name, "kept": kept, "left_out": left_out}
+        for name, (left_out, kept) in zip(cache.classes, counts, strict=True)
     ]
 
 
-def list_arrays(contents: Contents) -> list[dict[str, Any]]:
+def _list_arrays(contents: Contents) -> list[dict[str, Any]]:
     sizes: Counter[str] = Counter()
     for name, entry in contents.files.items():
         sizes[name.partition("/c/")[0]] += entry.size
@@ -46,15 +68,3 @@ def list_arrays(contents: Contents) -> list[dict[str, Any]]:
         for path, node in nodes.items()
         if node["node_type"] == "array"
     ]
-
-
-def format_setting(value: Any) -> str:
-    """Write a setting's plain value much as it is typed: `640x384`, `old=new` or `on`."""
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    if not isinstance(value, list | tuple):
-        return "none" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
-    if value and isinstance(value[0], list | tuple):  # sizes or renames
-        return " ".join(f"{a}x{b}" if isinstance(a, int) else f"{a}={b}" for a, b in value)
-    is_range = value and isinstance(value[0], float)
-    return (":" if is_range else " ").join(map(format_setting, value)) or "none"

@@ -232,7 +232,7 @@ def _tabulate_fates(cache: Cache) -> tuple[Counts, Counts, Shapes]:
     """Count each `Fate` by class and by size, and give the shapes that the encoder was offered."""
     data, fates, resize = cache.boxes, cache.fates(), cache.settings.resize
     boxes = to_input(data.xyxy, data.labels, data.image, data.sizes, cache.view(), resize)
-    by_class = crosstab(data.labels.astype(np.int64), fates, len(cache.classes), len(Fate))
+    by_class = crosstab(data.labels, fates, len(cache.classes), len(Fate))
     size_group = np.searchsorted(np.square(_SIZE_EDGES), boxes.w * boxes.h, "right")
     offered = (fates != Fate.LEFT_OUT) & (fates != Fate.TINY)
     shapes = np.stack([boxes.w[offered], boxes.h[offered]], dtype=np.float32)

@@ -45,12 +45,12 @@ def verify(
         verdict = Verdict(_damaged_files(contents, progress), files=len(contents.files) + 2)
         if verdict.damage:
             return verdict
-        store = Cache(contents)
-        if SAME_ROWS_SINCE <= store.manifest.encoder_version <= ENCODER_VERSION:
-            for view in progress(map(store.view, store.views), len(store.views), "Encoding"):
-                verdict.damage += _wrong_rows(store, view)
+        cache = Cache(contents)
+        if SAME_ROWS_SINCE <= cache.manifest.encoder_version <= ENCODER_VERSION:
+            for view in progress(map(cache.view, cache.views), len(cache.views), "Encoding"):
+                verdict.damage += _wrong_rows(cache, view)
                 verdict.views_encoded += 1
-        _check_images(store, image_dirs, verdict, progress)
+        _check_images(cache, image_dirs, verdict, progress)
         return verdict
 
     try:
@@ -70,22 +70,21 @@ def _damaged_files(contents: Contents, progress: Progress) -> list[str]:
 
     wrong_sizes = contents.wrong_sizes()
     rest = [name for name in contents.files if name not in wrong_sizes]
-    hashed = progress(in_threads(problem, rest), len(rest), "Hashing")
-    return [*wrong_sizes.values(), *filter(None, hashed)]
+    problems = progress(in_threads(problem, rest), len(rest), "Hashing")
+    return [*wrong_sizes.values(), *filter(None, problems)]
 
 
-def _wrong_rows(store: Cache, view: View) -> list[str]:
-    job = Job(store.boxes, store.encoder, store.settings)
-    offsets, table, fate = (
-        store.array(f"rows/{view.name}/{x}") for x in ("offsets", "table", "fate")
-    )
+def _wrong_rows(cache: Cache, view: View) -> list[str]:
+    job = Job(cache.boxes, cache.encoder, cache.settings)
+    rows, fates = cache.all_rows(view.name), cache.fates(view.name)
+    table, offsets = rows.table, rows.offsets
     spans, box_offsets = job.spans(view), job.data.offsets
     with closing(job.batches(view, spans)) as batches:
         for (start, stop), (fresh, fresh_fate, _) in zip(spans, batches, strict=True):
             stored = table[offsets[start] : offsets[stop]]
             same = (
                 np.array_equal(offsets[start : stop + 1] - offsets[start], fresh.offsets)
-                and np.array_equal(fate[box_offsets[start] : box_offsets[stop]], fresh_fate)
+                and np.array_equal(fates[box_offsets[start] : box_offsets[stop]], fresh_fate)
                 and _same_rows(stored, fresh.table)
             )
             if not same:
@@ -102,14 +101,14 @@ def _same_rows(stored: Array, fresh: Array) -> bool:
 
 
 def _check_images(
-    store: Cache, image_dirs: Paths | None, verdict: Verdict, progress: Progress
+    cache: Cache, image_dirs: Paths | None, verdict: Verdict, progress: Progress
 ) -> None:
-    total = store.manifest.summary.images
+    total = len(cache)
     # Stored images are hashed already, and a tile has no file of its own to compare with.
-    if store.image_shards and (not image_dirs or store.tiles is not None):
+    if cache.image_shards and (not image_dirs or cache.tiles is not None):
         verdict.images_stored = verdict.images_checked = total
         return
-    images = ImageReader(store, image_dirs)
+    images = ImageReader(cache, image_dirs)
     if not image_dirs and not images.files.any_at_hand:
         verdict.images_not_found = total
         return

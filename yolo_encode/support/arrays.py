@@ -74,7 +74,8 @@ def ranges(
 
 def crosstab(row: Array, column: Array, rows: int, columns: int) -> NDArray[np.int64]:
     """Count, as `[rows, columns]`, how often each pair of a `row` and a `column` occurs."""
-    return np.bincount(row * columns + column, minlength=rows * columns).reshape(rows, columns)
+    cells = row.astype(np.int64, copy=False) * columns + column
+    return np.bincount(cells, minlength=rows * columns).reshape(rows, columns)
 
 
 def hashed(*columns: NDArray[np.integer]) -> NDArray[np.uint64]:

@@ -157,6 +157,18 @@ def documents(*groups: type, **fixed: Any) -> Callable[[Function], Function]:
     return add
 
 
+def format_setting(value: Any) -> str:
+    """Write a setting's plain value much as it is typed: `640x384`, `old=new` or `on`."""
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if not isinstance(value, list | tuple):
+        return "none" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+    if value and isinstance(value[0], list | tuple):  # sizes or renames
+        return " ".join(f"{a}x{b}" if isinstance(a, int) else f"{a}={b}" for a, b in value)
+    is_range = value and isinstance(value[0], float)
+    return (":" if is_range else " ").join(map(format_setting, value)) or "none"
+
+
 def _builtin(value: Any) -> Any:
     """Convert paths, NumPy's values and ordered collections to the types that msgspec checks."""
     if hasattr(value, "tolist"):
