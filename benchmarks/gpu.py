@@ -14,8 +14,8 @@ from benchmarks.tensors import gpu_tensors
 from benchmarks.workspace import TWENTY_VIEWS, Workspace
 from yolo_encode.core.geometry import to_input
 from yolo_encode.encoders.encoder import encode
-from yolo_encode.pipeline.batching import Job
 from yolo_encode.pipeline.devices import Device
+from yolo_encode.pipeline.targets import EncodeJob
 from yolo_encode.support.arrays import on_device
 from yolo_encode.support.parallel import cores, in_threads
 
@@ -33,7 +33,8 @@ def _encoding_seconds(space: Workspace, device: Device) -> float:
     device.choose(pairs=0)
     cache, gpu = space.cache, "cuda" if device.on_gpu else None
     view, encoder = cache.view(), cache.encoder
-    spans = Job(cache.boxes, encoder, cache.settings, device, cache.settings.dense).spans(view)
+    job = EncodeJob(cache.boxes, encoder, cache.settings, device, cache.settings.dense)
+    spans = job.spans(view)
     parts = [cache.boxes.of_images(np.arange(*span)) for span in spans]
     inputs = [[on_device(x, gpu) for x in (p.xyxy, p.labels, p.image, p.sizes)] for p in parts]
 

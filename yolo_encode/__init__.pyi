@@ -6,8 +6,8 @@ from .core.summary import Fate as Fate
 from .core.summary import Finding as Finding
 from .core.views import View as View
 from .encoders.encoder import Encoder as Encoder
-from .encoders.layouts import Layout as Layout
 from .encoders.postprocess import Detections as Detections
+from .encoders.rows import Layout as Layout
 from .encoders.rows import Rows as Rows
 from .formats.table import read_coco as read_coco
 from .formats.table import read_voc as read_voc

@@ -14,7 +14,7 @@ from tests.helpers import write
 from yolo_encode.core.views import View
 from yolo_encode.images import headers
 from yolo_encode.images.decoding import decode
-from yolo_encode.images.headers import Header, contradiction, read_header, why_unreadable
+from yolo_encode.images.headers import Header, read_header, size_mismatch, why_unreadable
 from yolo_encode.images.resizing import placed
 from yolo_encode.support.errors import InputError, UsageError
 
@@ -320,8 +320,8 @@ def test_a_placed_image_is_padded_mirrored_and_smoothed():
 
 def test_a_wrong_size_names_the_option_that_mends_it():
     turned, plain = Header((200, 100), 6), Header((200, 100))
-    assert contradiction("a", turned, (50, 100), "apply") is None
-    assert "--exif ignore" in contradiction("a", turned, (200, 100), "apply")
-    assert "--exif apply" in contradiction("a", turned, (100, 200), "ignore")
-    message = contradiction("a", plain, (100, 200), "apply")
+    assert size_mismatch("a", turned, (50, 100), "apply") is None
+    assert "--exif ignore" in size_mismatch("a", turned, (200, 100), "apply")
+    assert "--exif apply" in size_mismatch("a", turned, (100, 200), "ignore")
+    message = size_mismatch("a", plain, (100, 200), "apply")
     assert "--sizes-from-images" in message and "--exif" not in message

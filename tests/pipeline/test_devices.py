@@ -27,7 +27,7 @@ from tests.helpers import (
     tree,
     write,
 )
-from yolo_encode.pipeline import batching, devices, targets
+from yolo_encode.pipeline import devices, targets
 from yolo_encode.support import parallel
 from yolo_encode.support.arrays import to_host
 from yolo_encode.support.errors import DeviceError
@@ -145,8 +145,8 @@ def shards(tmp_path):
 def test_workers_and_devices_give_the_bytes_of_one_batch(monkeypatch, tmp_path, shards):
     run_json(*shards, tmp_path / "whole", "--device", "cpu")
     pretend(monkeypatch, cores=4)
-    monkeypatch.setattr(batching, "CPU_PAIRS", 2000)
-    monkeypatch.setattr(batching, "GPU_PAIRS", 9000)
+    monkeypatch.setattr(targets, "CPU_PAIRS", 2000)
+    monkeypatch.setattr(targets, "GPU_PAIRS", 9000)
     for device in ("cpu", "cuda"):
         run_json(*shards, tmp_path / device, "--device", device)
         assert arrays(tmp_path / device) == arrays(tmp_path / "whole")
@@ -155,13 +155,13 @@ def test_workers_and_devices_give_the_bytes_of_one_batch(monkeypatch, tmp_path, 
 def test_a_gpu_that_fills_up_midway(monkeypatch, tmp_path, shards):
     run_json(*shards, tmp_path / "expected", "--device", "cpu")
     pretend(monkeypatch)
-    monkeypatch.setattr(batching, "GPU_PAIRS", 3000)
-    encode = batching.Job._encode
+    monkeypatch.setattr(targets, "GPU_PAIRS", 3000)
+    encode = targets.EncodeJob._encode
 
     def filling(job, view, start, stop, gpu):
         return fail() if gpu and start < 2050 < stop else encode(job, view, start, stop, gpu)
 
-    monkeypatch.setattr(batching.Job, "_encode", filling)
+    monkeypatch.setattr(targets.EncodeJob, "_encode", filling)
     result = run_json(*shards, tmp_path / "store")
     assert (result["device"], "out of memory" in result["note"]) == ("cpu", True)
     assert arrays(tmp_path / "store") == arrays(tmp_path / "expected")

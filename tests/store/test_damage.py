@@ -20,7 +20,7 @@ from tests.helpers import (
     write_image,
 )
 from yolo_encode import StoreError
-from yolo_encode.pipeline import batching
+from yolo_encode.pipeline import targets
 from yolo_encode.store import columns
 
 HARM = {
@@ -93,9 +93,9 @@ def test_no_store(tmp_path):
 
 
 def test_verify_finds_rows_that_were_encoded_wrongly(out, monkeypatch):
-    to_input = batching.to_input
+    to_input = targets.to_input
     with monkeypatch.context() as patch:
-        patch.setattr(batching, "to_input", lambda xyxy, *rest: to_input(xyxy * 0.9999, *rest))
+        patch.setattr(targets, "to_input", lambda xyxy, *rest: to_input(xyxy * 0.9999, *rest))
         build(SAMPLE / "voc", out)
     assert "differs from its boxes" in run_json("verify", out, code=1)["damage"][0]
 

@@ -168,7 +168,7 @@ def wait_for(marker, process):
 
 
 @pytest.mark.parametrize(
-    "stage", ["formats.voc.parsing:_parse_files", "pipeline.batching:Job._encode"]
+    "stage", ["formats.voc.parsing:_parse_files", "pipeline.targets:EncodeJob._encode"]
 )
 @pytest.mark.parametrize("interrupt", [True, False])
 def test_ctrl_c_and_a_killed_parent(tmp_path, out, stage, interrupt):

@@ -14,7 +14,7 @@ import yolo_encode
 from tests import reference
 from tests.helpers import DATA, SAMPLE, annotation, build, coco_file, image, run_json, tree
 from yolo_encode import UsageError
-from yolo_encode.pipeline import batching
+from yolo_encode.pipeline import targets
 from yolo_encode.store import columns
 from yolo_encode.support import parallel
 
@@ -69,7 +69,7 @@ def test_layout(views_store):
 
 @pytest.mark.parametrize("options", [{"encoder": "v1"}, {"assign": "best", "ignore_iou": 0.2}])
 def test_a_store_equals_the_plain_loop(out, options, monkeypatch):
-    monkeypatch.setattr(batching, "CPU_PAIRS", 50)
+    monkeypatch.setattr(targets, "CPU_PAIRS", 50)
     build(SAMPLE / "coco/train.json", out, size="96x64", flip=True, resize="letterbox", **options)
     cache, root = yolo_encode.open(out), zarr.open_group(out, mode="r")
     source = json.loads((SAMPLE / "coco/train.json").read_text())
@@ -91,7 +91,7 @@ def test_a_store_equals_the_plain_loop(out, options, monkeypatch):
 
 def test_bytes_depend_on_neither_batches_nor_cores(tmp_path, monkeypatch):
     build(SAMPLE / "voc", tmp_path / "a", collisions="match", flip=True)
-    monkeypatch.setattr(batching, "CPU_PAIRS", 20)
+    monkeypatch.setattr(targets, "CPU_PAIRS", 20)
     monkeypatch.setattr(parallel, "cores", lambda: 1)
     build(SAMPLE / "voc", tmp_path / "b", collisions="match", flip=True)
     assert tree(tmp_path / "a") == tree(tmp_path / "b")

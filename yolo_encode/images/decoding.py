@@ -40,13 +40,13 @@ _FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 _INVERSES = {6: 8, 8: 6}  # every other orientation is its own inverse
 
 
-class Picture(NamedTuple):
+class DecodedImage(NamedTuple):
     pixels: Pixels
     header: Header  # of the source, however much the pixels are reduced
     cut_short: bool = False  # a JPEG that lacks its last bytes
 
 
-def decode(source: ImageSource, exif: str = "apply", at_least: Size | None = None) -> Picture:
+def decode(source: ImageSource, exif: str = "apply", at_least: Size | None = None) -> DecodedImage:
     """Decode an image by the rules of docs/images.md.
 
     Args:
@@ -59,7 +59,7 @@ def decode(source: ImageSource, exif: str = "apply", at_least: Size | None = Non
     if isinstance(source, str | os.PathLike):
         try:
             with headers.open_image(source) as file:
-                headers.header_of(file)  # it refuses a huge image before the rest is read
+                headers.parse_header(file)  # it refuses a huge image before the rest is read
                 file.seek(0)
                 return decode_bytes(file.read(), exif, at_least)
         except NotAnImage as error:
@@ -68,13 +68,13 @@ def decode(source: ImageSource, exif: str = "apply", at_least: Size | None = Non
     if isinstance(source, Image.Image):
         values = _pillow_values(source)  # first, as Pillow rotates a TIFF while it loads
         header = Header(source.size, headers.orientation_of(source))
-        return Picture(_orient(_to_rgb(values), header.turn(exif)), header)
+        return DecodedImage(_orient(_to_rgb(values), header.applied_orientation(exif)), header)
     values = np.asarray(source)
     is_image = values.ndim == 2 or (values.ndim == 3 and values.shape[2] <= 4)
     if not is_image or not values.size or values.dtype.kind not in "buif":
         what = f"an array of shape {values.shape}" if values.ndim else quote(source)
         raise UsageError(f"An image is a path, a PIL image or an array [h, w, 3], not {what}.")
-    return Picture(_to_rgb(_array_values(values)), Header((values.shape[1], values.shape[0])))
+    return DecodedImage(_to_rgb(_array_values(values)), Header((values.shape[1], values.shape[0])))
 
 
 def _is_unread_file(source: ImageSource) -> bool:
@@ -84,10 +84,10 @@ def _is_unread_file(source: ImageSource) -> bool:
     return source.tell() == 0 and not source.decoderconfig and os.path.isfile(source.filename)
 
 
-def decode_bytes(data: bytes, exif: str, at_least: Size | None) -> Picture:
+def decode_bytes(data: bytes, exif: str, at_least: Size | None) -> DecodedImage:
     """Decode a file's content as `decode` does, or raise NotAnImage."""
-    header = headers.header_of(file := BytesIO(data))
-    orientation = header.turn(exif)
+    header = headers.parse_header(file := BytesIO(data))
+    orientation = header.applied_orientation(exif)
     is_jpeg = data.startswith(headers.JPEG_START)
     cut_short = is_jpeg and data.rfind(_JPEG_END, file.tell()) < 0
     with headers.decoder_errors():
@@ -102,7 +102,7 @@ def decode_bytes(data: bytes, exif: str, at_least: Size | None) -> Picture:
             orientation = headers.UPRIGHT if exif == "apply" else inverse
         else:
             image = _decode_other(data)
-        return Picture(_orient(image, orientation), header, cut_short)
+        return DecodedImage(_orient(image, orientation), header, cut_short)
 
 
 def _reduction(size: Size, at_least: Size | None) -> int:

@@ -54,14 +54,14 @@ class Header(NamedTuple):
     raw_size: Size
     orientation: int = UPRIGHT  # as EXIF numbers them, from 1 to 8
 
-    def turn(self, exif: str) -> int:
+    def applied_orientation(self, exif: str) -> int:
         """Give the orientation that is applied under that value of `--exif`."""
         return self.orientation if exif == "apply" else UPRIGHT
 
     def size(self, exif: str) -> Size:
         """Give the width and height under that value of `--exif`."""
-        width, height = self.raw_size
-        return (height, width) if self.turn(exif) in QUARTER_TURNS else (width, height)
+        is_sideways = self.applied_orientation(exif) in QUARTER_TURNS
+        return self.raw_size[::-1] if is_sideways else self.raw_size
 
 
 def open_image(path: str | os.PathLike[str]) -> BinaryIO:
@@ -112,7 +112,7 @@ def read_header(path: str | None) -> Header | None:
         return None
     try:
         with open_image(path) as file:
-            return header_of(file)
+            return parse_header(file)
     except NotAnImage:
         return None
     except OSError as error:
@@ -140,7 +140,7 @@ def why_unreadable(path: str) -> str:
     """Say why `read_header` returned None, as in "it is empty"."""
     try:
         with open_image(path) as file:
-            header_of(file)
+            parse_header(file)
     except NotAnImage as error:
         return str(error)
     return "it changed while it was being read"
@@ -150,7 +150,7 @@ def unreadable(error: NotAnImage) -> str:
     return f"cannot be read as an image ({error})"
 
 
-def header_of(file: BinaryIO) -> Header:
+def parse_header(file: BinaryIO) -> Header:
     """Parse the header of a file that is at its start, or raise NotAnImage."""
     start = file.read(4)
     if start.startswith(JPEG_START):
@@ -325,7 +325,7 @@ def same_shape(a: Size, b: Size) -> bool:
     return abs(a[0] * b[1] - a[1] * b[0]) <= max(*a, *b)
 
 
-def contradiction(path: str, header: Header, annotated: Size, exif: str) -> str | None:
+def size_mismatch(path: str, header: Header, annotated: Size, exif: str) -> str | None:
     """Say why the boxes do not belong on this image. A uniformly rescaled copy is fine."""
     actual, other_exif = header.size(exif), "ignore" if exif == "apply" else "apply"
     if same_shape(actual, annotated):

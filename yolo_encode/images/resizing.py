@@ -20,7 +20,7 @@ def window_of(size: Size, view: View, resize: str) -> Window:
     return Window(*(int(column[0]) for column in window(np.array([size]), view, resize)))
 
 
-def near_enough(image: Pixels, size: Size) -> bool:
+def suits_bilinear(image: Pixels, size: Size) -> bool:
     """Tell whether bilinear sampling down to `size` still reads every pixel."""
     return bool(image.shape[1] <= 2 * size[0] and image.shape[0] <= 2 * size[1])
 
@@ -28,7 +28,7 @@ def near_enough(image: Pixels, size: Size) -> bool:
 def resized(image: Pixels, size: Size) -> Pixels:
     """Resize an image. One that has that size already is returned as it is."""
     result: Any = image
-    if not near_enough(image, size):
+    if not suits_bilinear(image, size):
         smaller = min(size[0], image.shape[1]), min(size[1], image.shape[0])
         result = cv2.resize(result, smaller, interpolation=cv2.INTER_AREA)
     if result.shape[:2] != (size[1], size[0]):

@@ -17,9 +17,9 @@ from PIL import ExifTags, Image
 from yolo_encode.images.headers import (
     UPRIGHT,
     NotAnImage,
-    header_of,
     open_image,
     open_with_pillow,
+    parse_header,
     same_shape,
 )
 from yolo_encode.images.resizing import resized
@@ -83,7 +83,7 @@ class ImageWriter:
 
     def _copy(self, index: int, file: BinaryIO, path: str | None, stem: str) -> str | None:
         """Copy or link a file that needs no new pixels and return its suffix, or else None."""
-        header, exif = header_of(file), self._settings.exif
+        header, exif = parse_header(file), self._settings.exif
         pixels_start, image = file.tell(), open_with_pillow(file)
         suffix = _SUFFIXES.get(image.format or "")
         if not suffix or not _is_plain(image) or not self._fits(index, header.size(exif)):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from yolo_encode.core.annotations import BoxColumns, Kind
 from yolo_encode.core.overlaps import Corners, overlapping
-from yolo_encode.support.arrays import hashed
+from yolo_encode.support.arrays import hash_rows
 
 Indices = NDArray[np.int64]
 Keys = NDArray[np.uint64]
@@ -103,8 +103,8 @@ def match_images(
     name_keys = _text_keys(*names)
     if any(len(set(side)) < len(side) for side in names):
         # Entries of one name are told apart by their boxes, and failing that by their ids.
-        matcher.match_equal(*map(hashed, name_keys, map(_content_keys, boxes)))
-        matcher.match_equal(*map(hashed, name_keys, _text_keys(ids[0][:], ids[1][:])))
+        matcher.match_equal(*map(hash_rows, name_keys, map(_content_keys, boxes)))
+        matcher.match_equal(*map(hash_rows, name_keys, _text_keys(ids[0][:], ids[1][:])))
     matcher.match_equal(*name_keys)
     removed = matcher.unmatched()[0]
     new_index = np.concatenate([np.arange(len(boxes[1])), np.full_like(removed, NONE)])
@@ -140,13 +140,13 @@ def _class_keys(boxes: BoxColumns) -> Indices:
 
 
 def _corner_keys(boxes: BoxColumns, image: Indices) -> Keys:
-    return hashed(image, *np.rint(boxes.xyxy.T / _TOLERANCE).astype(np.int64))
+    return hash_rows(image, *np.rint(boxes.xyxy.T / _TOLERANCE).astype(np.int64))
 
 
 def _content_keys(boxes: BoxColumns) -> Keys:
     """Hash each image's size and boxes, whatever their order."""
-    keys, image = hashed(*boxes.sizes.T), boxes.image
-    np.add.at(keys, image, hashed(_corner_keys(boxes, np.zeros_like(image)), _class_keys(boxes)))
+    keys, image = hash_rows(*boxes.sizes.T), boxes.image
+    np.add.at(keys, image, hash_rows(_corner_keys(boxes, np.zeros_like(image)), _class_keys(boxes)))
     return keys
 
 
@@ -156,7 +156,7 @@ def match_boxes(old: BoxColumns, new: BoxColumns) -> BoxChanges:
     old_class, new_class = _class_keys(old), _class_keys(new)
     old_key, new_key = _corner_keys(old, old_image), _corner_keys(new, new_image)
     matcher = Matcher(len(old_image), len(new_image))
-    matcher.match_equal(hashed(old_key, old_class), hashed(new_key, new_class))
+    matcher.match_equal(hash_rows(old_key, old_class), hash_rows(new_key, new_class))
     edited = matcher.unmatched()[0]
     if not len(edited) and len(old_image) == len(new_image):
         return BoxChanges(edited, edited, edited, edited)
@@ -166,7 +166,7 @@ def match_boxes(old: BoxColumns, new: BoxColumns) -> BoxChanges:
     scale = np.tile(new.sizes / old.sizes, 2).T
     corners = np.concatenate([old.xyxy.T * scale.take(old_image, axis=1), new.xyxy.T], axis=1)
     image, classes = np.concatenate([old_image, new_image]), np.concatenate([old_class, new_class])
-    matcher.match_overlapping(corners, hashed(image, classes), _MOVED_IOU)
+    matcher.match_overlapping(corners, hash_rows(image, classes), _MOVED_IOU)
     matcher.match_overlapping(corners, image, _RELABELLED_IOU)
 
     before = edited[matcher.new_of_old[edited] != NONE]

@@ -30,7 +30,7 @@ from yolo_encode.encoders.tables import tables
 from yolo_encode.inspection import html, show
 from yolo_encode.inspection.html import Node, note, percent_bar, table, tag
 from yolo_encode.inspection.label_issues import LabelIssues
-from yolo_encode.pipeline.batching import Job
+from yolo_encode.pipeline.targets import EncodeJob
 from yolo_encode.store.cache import Cache
 from yolo_encode.support import limits
 from yolo_encode.support.arrays import crosstab
@@ -264,13 +264,13 @@ def compare_settings(cache: Cache, sample: BoxColumns) -> dict[View, dict[str, V
     """Encode a sample again at other sizes, and with the rules that lose other boxes."""
     view, strides = cache.view(), cache.encoder.grid(cache.view().size).strides
     encoders = _alternative_encoders(cache, strides[-1])
-    jobs = {flags: Job(sample, encoder, cache.settings) for flags, encoder in encoders.items()}
+    jobs = {name: EncodeJob(sample, encoder, cache.settings) for name, encoder in encoders.items()}
     counts, step = {}, np.lcm.reduce([32, *strides]).item()
     for factor in (0.5, 0.75, 1, 1.5, 2):
         width, height = (max(round(side * factor / step), 1) * step for side in view.size)
         scaled = view if factor == 1 else View(width, height, view.flip)
         if max(scaled.size) <= limits.INPUT_SIDE:
-            counts[scaled] = {flags: _encode_and_count(job, scaled) for flags, job in jobs.items()}
+            counts[scaled] = {name: _encode_and_count(job, scaled) for name, job in jobs.items()}
     return counts
 
 
@@ -290,7 +290,7 @@ def _alternative_encoders(cache: Cache, stride: int) -> dict[str, Encoder]:
     return encoders
 
 
-def _encode_and_count(job: Job, view: View) -> ViewCounts | None:
+def _encode_and_count(job: EncodeJob, view: View) -> ViewCounts | None:
     try:
         spans = job.spans(view)
     except UsageError:  # this encoder's strides do not fit this size

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from yolo_encode.core.views import View
-from yolo_encode.images.decoding import Picture
+from yolo_encode.images.decoding import DecodedImage
 from yolo_encode.images.headers import UPRIGHT
-from yolo_encode.pipeline.batching import Job
+from yolo_encode.pipeline.targets import EncodeJob
 from yolo_encode.store.cache import Cache
 from yolo_encode.store.contents import Contents, with_contents
 from yolo_encode.store.images import ImageReader
@@ -75,7 +75,7 @@ def _damaged_files(contents: Contents, progress: Progress) -> list[str]:
 
 
 def _wrong_rows(cache: Cache, view: View) -> list[str]:
-    job = Job(cache.boxes, cache.encoder, cache.settings)
+    job = EncodeJob(cache.boxes, cache.encoder, cache.settings)
     rows, fates = cache.all_rows(view.name), cache.fates(view.name)
     table, offsets = rows.table, rows.offsets
     spans, box_offsets = job.spans(view), job.data.offsets
@@ -113,7 +113,7 @@ def _check_images(
         verdict.images_not_found = total
         return
 
-    def decode(index: int) -> Picture | InputError:
+    def decode(index: int) -> DecodedImage | InputError:
         try:
             return images.decoded(index, (1, 1))  # a reduced JPEG is still read to its end
         except InputError as error:
@@ -121,7 +121,7 @@ def _check_images(
 
     with closing(in_threads(decode, range(total))) as results:
         for index, result in enumerate(progress(results, total, "Decoding")):
-            if isinstance(result, Picture):
+            if isinstance(result, DecodedImage):
                 verdict.images_turned += result.header.orientation != UPRIGHT
                 if result.cut_short:
                     verdict.cut_short.append(images.files.path(index))

@@ -19,9 +19,9 @@ from yolo_encode.core.views import Size
 from yolo_encode.images.headers import (
     JPEG_START,
     NotAnImage,
-    contradiction,
     open_image,
     read_headers,
+    size_mismatch,
     unreadable,
     why_unreadable,
 )
@@ -131,7 +131,7 @@ def _read_headers(
             bad[i] = "its image was not found (--images gives the images' folder)"
         elif header is None:
             bad[i] = f"{_describe(path)} cannot be read as an image ({why_unreadable(path)})"
-        elif problem := contradiction(_describe(path), header, size, exif):
+        elif problem := size_mismatch(_describe(path), header, size, exif):
             bad[i] = problem
         elif settings.tile and width * height > limits.IMAGE_PIXELS:
             bad[i] = f"its size is over the limit of {limits.IMAGE_PIXELS:,} pixels"

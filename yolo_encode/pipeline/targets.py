@@ -1,7 +1,10 @@
-"""The stage of a build that encodes every view and writes its targets, on all cores."""
+"""The stage of a build that encodes every view, in batches of bounded memory and on all cores."""
 
 import math
+from collections.abc import Generator, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,43 +12,35 @@ from numpy.typing import NDArray
 
 from yolo_encode.core.annotations import Annotations, BoxColumns
 from yolo_encode.core.geometry import shapes_alike, to_input
-from yolo_encode.core.summary import SMALL_SIDE, BoxFit, ViewCounts, count_fates
+from yolo_encode.core.summary import SMALL_SIDE, BoxFit, Fate, ViewCounts, count_fates
 from yolo_encode.core.views import View
-from yolo_encode.encoders.encoder import Encoder
-from yolo_encode.pipeline.batching import Job, Span
+from yolo_encode.encoders.encoder import Encoder, encode
+from yolo_encode.encoders.rows import Rows
 from yolo_encode.pipeline.devices import MAX_GPU_WORKERS, Device, workers_can_start_cuda
 from yolo_encode.store import schema
+from yolo_encode.store.chunks import BLOCK_BYTES, Chunks, dense_chunks
 from yolo_encode.store.options import Settings
 from yolo_encode.store.writing import DenseShards, SharedTable, Writer, Written
 from yolo_encode.support import limits
+from yolo_encode.support.arrays import groups, on_device, to_host
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.parallel import Progress, cores, in_processes, in_threads
 from yolo_encode.support.text import count
 
-_FIT_SAMPLE = 10_000  # boxes, which give a fraction to about 1%
+# (Box, anchor) pairs in a batch: a CPU is fastest within its caches, and a GPU with few launches.
+CPU_PAIRS = 1 << 17
+GPU_PAIRS = 1 << 21
+_MAX_IMAGES = 1 << 13  # leaves a claim enough bits for its box
 
-
-class _Part(NamedTuple):
-    """A worker's task: whole shards of one view."""
-
-    view: View
-    index_in_view: int
-    span: Span
-    threads: int
-
-
-class _PartResult(NamedTuple):
-    written: Written
-    row_counts: NDArray[np.int64]  # of each image
-    fate: NDArray[np.uint8]
-    device: Device  # the worker's copy
+Span = tuple[int, int]
+"""The images from the first index up to the second."""
 
 
 def write_targets(
     writer: Writer, data: Annotations, settings: Settings, device: Device, progress: Progress
 ) -> dict[str, ViewCounts]:
     """Write the annotations and every view. `settings` has the anchors as they are used."""
-    job = Job(data, Encoder(len(data.classes), settings), settings, device, settings.dense)
+    job = EncodeJob(data, Encoder(len(data.classes), settings), settings, device, settings.dense)
     if settings.dense:
         _refuse_huge_chunks(job.encoder)
     pairs = data.counts.kept * job.encoder.grid().depth * len(settings.views)
@@ -89,7 +84,88 @@ def write_targets(
     return counts
 
 
-def _split_view(job: Job, view: View) -> list[_Part]:
+class EncodedBatch(NamedTuple):
+    """The targets of a span of images in one view, on the host."""
+
+    rows: Rows
+    fate: NDArray[np.uint8]  # for every box, kept or not
+    chunks: Chunks | None
+
+
+@dataclass(frozen=True)
+class EncodeJob:
+    """A dataset's boxes, with the encoder and the device that turn them into targets."""
+
+    data: BoxColumns
+    encoder: Encoder
+    settings: Settings  # for `kept_kinds` and `resize`
+    device: Device = field(default_factory=lambda: Device("cpu"))
+    dense: bool = False
+
+    @property
+    def batch_pairs(self) -> int:
+        return GPU_PAIRS if self.device.on_gpu else CPU_PAIRS
+
+    def cost(self, view: View, images: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Estimate the work of encoding all that comes before each of these images, in pairs."""
+        grid = self.encoder.grid(view.size)
+        # An image without boxes still has a dense chunk at each stride, in which ten runs of zeros
+        # take as many bytes as a pair's row.
+        runs = 4 * grid.slots * grid.channels // BLOCK_BYTES if self.dense else 0
+        return self.data.offsets[images] * grid.depth + images * (len(grid.levels) + runs // 10)
+
+    def spans(self, view: View, within: Span | None = None) -> list[Span]:
+        """Cut the images into spans of about equal cost, none much more than one batch."""
+        start, stop = within or (0, len(self.data))
+        cost = self.cost(view, np.arange(start, stop + 1))
+        batches = math.ceil((cost[-1] - cost[0]) / self.batch_pairs)
+        cuts = start + np.searchsorted(cost, np.linspace(cost[0], cost[-1], batches + 1))
+        return list(pairwise(sorted({*range(start, stop, _MAX_IMAGES), *cuts.tolist(), stop})))
+
+    def batches(
+        self, view: View, spans: Sequence[Span], threads: int | None = None
+    ) -> Generator[EncodedBatch]:
+        def encode_span(span: Span) -> EncodedBatch:
+            return self.device.run(lambda gpu: self._encode(view, *span, gpu))
+
+        return in_threads(encode_span, spans, threads)
+
+    def _encode(self, view: View, start: int, stop: int, gpu: str | None) -> EncodedBatch:
+        data = self.data
+        offsets = data.offsets[start : stop + 1]
+        part, total = slice(offsets[0], offsets[-1]), offsets[-1] - offsets[0]
+        kept = np.flatnonzero(data.kept(self.settings.kept_kinds, part))
+        image = groups(offsets, total)
+        columns = [x.take(kept, axis=0) for x in (data.xyxy[part], data.labels[part], image)]
+        xyxy, label, image, sizes = (on_device(x, gpu) for x in (*columns, data.sizes[start:stop]))
+        boxes = to_input(xyxy, label, image, sizes, view, self.settings.resize)
+        rows, kept_fate = encode(self.encoder.grid(view.size), boxes, stop - start)
+        fate = np.full(total, Fate.LEFT_OUT, np.uint8)
+        fate[kept] = to_host(kept_fate)
+        on_host = Rows(rows.grid, to_host(rows.table), to_host(rows.offsets))
+        return EncodedBatch(on_host, fate, dense_chunks(rows) if self.dense else None)
+
+
+_FIT_SAMPLE = 10_000  # boxes, which give a fraction to about 1%
+
+
+class _Part(NamedTuple):
+    """A worker's task: whole shards of one view."""
+
+    view: View
+    index_in_view: int
+    span: Span
+    threads: int
+
+
+class _PartResult(NamedTuple):
+    written: Written
+    row_counts: NDArray[np.int64]  # of each image
+    fate: NDArray[np.uint8]
+    device: Device  # the worker's copy
+
+
+def _split_view(job: EncodeJob, view: View) -> list[_Part]:
     """Split a view into parts of as many shards as make up one batch, and at least one."""
     images, views = len(job.data), len(job.settings.views)
     edges = np.append(np.arange(0, images, schema.shard_capacity(images)), images)
@@ -106,7 +182,7 @@ def _split_view(job: Job, view: View) -> list[_Part]:
     return parts
 
 
-def _write_part(writer: Writer, job: Job, part: _Part, table: SharedTable) -> _PartResult:
+def _write_part(writer: Writer, job: EncodeJob, part: _Part, table: SharedTable) -> _PartResult:
     view, row_counts, fates = part.view, [], []
     with table.part(part.index_in_view) as tables:
         grid, images, start = job.encoder.grid(view.size), len(job.data), part.span[0]

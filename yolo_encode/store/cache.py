@@ -17,8 +17,7 @@ from yolo_encode.core.geometry import InputBoxes, to_input
 from yolo_encode.core.summary import Finding, Summary
 from yolo_encode.core.views import Size, View, flipped_name
 from yolo_encode.encoders.encoder import Encoder
-from yolo_encode.encoders.layouts import Layout
-from yolo_encode.encoders.rows import ROW_WIDTH, Rows
+from yolo_encode.encoders.rows import ROW_WIDTH, Layout, Rows
 from yolo_encode.store import schema
 from yolo_encode.store.columns import Stamp, Strings, open_columns
 from yolo_encode.store.contents import Contents, with_contents

@@ -26,7 +26,6 @@ from yolo_encode.support.arrays import (
     device_of,
     namespace,
     on_device,
-    put_columns,
     put_runs,
     to_host,
     to_numpy,
@@ -149,14 +148,14 @@ def _records(rows: Rows, template: Array) -> tuple[Array, Any]:
         return xp.zeros((0, len(template) // 4), dtype=xp.int32, device=record.device), 0
     values = rows.grid.leading_channels(rows.table).view(xp.uint8)
     used = values.shape[1]
-    put_columns(record, 0, template[None])
-    put_columns(record, _VALUES_OFFSET, values)
+    record[:] = template
+    record[:, _VALUES_OFFSET : _VALUES_OFFSET + used] = values
     if rows.grid.one_hot:
         label = rows.label
         ignored = label == IGNORED
         skipped = 4 * (label + ignored) + 2
         run = xp.astype(_run_block(skipped), xp.int32)[:, None].view(xp.uint8)
-        put_columns(record, _LABEL_RUN_OFFSET, run)
+        record[:, _LABEL_RUN_OFFSET : _LABEL_RUN_OFFSET + 4] = run
         record[ignored, _ONE_OFFSET:] = 0
         used = used + skipped + 2
     return record.view(xp.int32), used

@@ -6,9 +6,9 @@ from typing import Protocol
 import numpy as np
 
 from yolo_encode.core.views import Size, View
-from yolo_encode.images.decoding import Picture, Pixels, decode, decode_bytes
-from yolo_encode.images.headers import Header, contradiction
-from yolo_encode.images.resizing import near_enough, placed, resized, window_of
+from yolo_encode.images.decoding import DecodedImage, Pixels, decode, decode_bytes
+from yolo_encode.images.headers import Header, size_mismatch
+from yolo_encode.images.resizing import placed, resized, suits_bilinear, window_of
 from yolo_encode.store.columns import Column
 from yolo_encode.store.image_files import Columns, ImageFiles
 from yolo_encode.store.image_shards import ImageShards
@@ -59,23 +59,23 @@ class ImageReader:
         """
         size = window_of(self._size(index), view, self._settings.resize)[2:]
         image = self._load_stored(index, size) if self.stored else self.decoded(index, size).pixels
-        return image if near_enough(image, size) else resized(image, size)
+        return image if suits_bilinear(image, size) else resized(image, size)
 
     def stored_jpeg(self, index: int) -> bytes | None:
         """Return an image's JPEG as it is stored, or None without `--compress-images`."""
         shards = self._store.image_shards
         return bytes(shards.read(index)) if shards and self._settings.compress_images else None
 
-    def decoded(self, index: int, at_least: Size) -> Picture:
+    def decoded(self, index: int, at_least: Size) -> DecodedImage:
         """Decode an image's file, which must have the shape that its boxes were drawn on.
 
         A tile has no file of its own, so it comes from the store.
         """
         if self._settings.tile:
-            return Picture(self._load_stored(index, at_least), Header(self._size(index)))
+            return DecodedImage(self._load_stored(index, at_least), Header(self._size(index)))
         path, exif = self.files.path(index), self._settings.exif
         image = decode(path, exif, at_least)
-        if problem := contradiction(path, image.header, self._size(index), exif):
+        if problem := size_mismatch(path, image.header, self._size(index), exif):
             raise InputError(problem)
         return image
 

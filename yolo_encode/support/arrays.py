@@ -78,7 +78,7 @@ def crosstab(row: Array, column: Array, rows: int, columns: int) -> NDArray[np.i
     return np.bincount(cells, minlength=rows * columns).reshape(rows, columns)
 
 
-def hashed(*columns: NDArray[np.integer]) -> NDArray[np.uint64]:
+def hash_rows(*columns: NDArray[np.integer]) -> NDArray[np.uint64]:
     """Hash each row of these columns to one number."""
     keys = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
@@ -93,21 +93,9 @@ def put_runs(target: Array, starts: Array, runs: Array) -> None:
     if not len(starts):
         return
     if isinstance(target, np.ndarray):
-        items = _rows_as_items(runs)
+        # NumPy copies a short row several times faster as one opaque item.
+        items = runs.view((np.void, width * runs.itemsize))[:, 0]
         windows = np.ndarray(len(target) - width + 1, items.dtype, target, strides=target.strides)
         windows[starts] = items
     else:
         target[starts[:, None] + namespace(target).arange(width, device=target.device)] = runs
-
-
-def put_columns(target: Array, start: int, columns: Array) -> None:
-    """Write `[R, k]` columns into the 2-D `target` of the same type, from column `start` on."""
-    part = target[:, start : start + columns.shape[1]]
-    if isinstance(target, np.ndarray):
-        part, columns = _rows_as_items(part), _rows_as_items(columns)
-    part[...] = columns
-
-
-def _rows_as_items(array: NDArray[Any]) -> NDArray[np.void]:
-    """View each short row as one opaque item, which NumPy copies several times faster."""
-    return array.view((np.void, array.shape[1] * array.itemsize))[:, 0]

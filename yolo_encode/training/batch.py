@@ -11,9 +11,8 @@ from torch import Tensor
 
 from yolo_encode.core.geometry import InputBoxes
 from yolo_encode.core.views import View
-from yolo_encode.encoders.layouts import Layout
 from yolo_encode.encoders.postprocess import BatchDetections, Detections
-from yolo_encode.encoders.rows import Rows
+from yolo_encode.encoders.rows import Layout, Rows
 from yolo_encode.support.arrays import Array
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.text import count, printable

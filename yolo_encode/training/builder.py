@@ -16,7 +16,7 @@ from yolo_encode.core.views import Size, View
 from yolo_encode.encoders.encoder import encode
 from yolo_encode.encoders.rows import Rows
 from yolo_encode.images.decoding import Pixels
-from yolo_encode.images.resizing import near_enough, resized, window_of
+from yolo_encode.images.resizing import resized, suits_bilinear, window_of
 from yolo_encode.store.cache import Cache
 from yolo_encode.store.images import ImageReader
 from yolo_encode.support.arrays import Array
@@ -140,7 +140,7 @@ class BatchBuilder:
             image = resized(self.reader.unplaced(index, full), full.size)
             image, boxes = apply_transform(self.transform, cache, index, image, boxes)
             size = window_of(image.shape[1::-1], view, cache.settings.resize)[2:]
-            image = image if near_enough(image, size) else resized(image, size)
+            image = image if suits_bilinear(image, size) else resized(image, size)
         if self.transfer.device.type not in OPENCV_DEVICES:
             image, pixels = self.transfer.empty(*image.shape), image
             np.copyto(image.numpy(), pixels)

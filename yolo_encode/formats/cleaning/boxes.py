@@ -12,7 +12,7 @@ from yolo_encode.core.summary import Finding
 from yolo_encode.formats.bbox import format_box
 from yolo_encode.formats.cleaning.images import CleanImages
 from yolo_encode.formats.parsed import Parsed
-from yolo_encode.support.arrays import hashed
+from yolo_encode.support.arrays import hash_rows
 from yolo_encode.support.parallel import in_threads
 from yolo_encode.support.text import quote
 
@@ -109,7 +109,7 @@ def _find_duplicates(
 ) -> dict[int, int]:
     """Map each box with the group and `[4, M]` corners of an earlier one to that one."""
     # Sorting one hash a box is quick, and leaves only a few suspects to compare in full.
-    hashes = hashed(group, *(corners + 0.0).view(np.uint64))  # the sum makes -0.0 into 0.0
+    hashes = hash_rows(group, *(corners + 0.0).view(np.uint64))  # the sum makes -0.0 into 0.0
     ordered = np.sort(hashes[among])
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     if not len(repeated):
