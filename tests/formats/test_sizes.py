@@ -24,9 +24,9 @@ NEAR, FAR = [5, 5, 20, 20], [150, 10, 40, 40]
 
 def upright_entries(path, *boxes):
     """An image of 100x200 for each box, as it is written."""
-    images = [image(id=at, file_name=f"{at}.jpg", height=200) for at in range(len(boxes))]
+    images = [image(id=i, file_name=f"{i}.jpg", height=200) for i in range(len(boxes))]
     return coco_file(
-        path, [annotation(image_id=at, bbox=box) for at, box in enumerate(boxes)], images
+        path, [annotation(image_id=i, bbox=box) for i, box in enumerate(boxes)], images
     )
 
 
@@ -65,13 +65,13 @@ def test_sizes_from_images(tmp_path, out):
 
 @pytest.mark.parametrize("store_images", [False, True])
 def test_the_store_remembers_to_ignore_exif(tmp_path, out, store_images):
-    picture = Image.new("RGB", (64, 32))
-    picture.paste("white", (0, 0, 32, 16))
-    picture.getexif()[0x0112] = 6
-    picture.save(tmp_path / "a.png", exif=picture.getexif())
+    photo = Image.new("RGB", (64, 32))
+    photo.paste("white", (0, 0, 32, 16))
+    photo.getexif()[0x0112] = 6
+    photo.save(tmp_path / "a.png", exif=photo.getexif())
     source = coco_file(tmp_path / "a.json", images=[image(file_name="a.png", width=0)])
     build(source, out, size=(64, 32), exif="ignore", store_images=store_images)
-    assert np.array_equal(ye.Dataset(out)[0].image.permute(1, 2, 0), picture)
+    assert np.array_equal(ye.Dataset(out)[0].image.permute(1, 2, 0), photo)
 
 
 @needs_faults
@@ -97,7 +97,7 @@ def test_the_boxes_of_faulty_inputs_lie_on_their_objects(out, source, options):
     cache = ye.open(out)
     for index in range(len(cache)):
         grey = cache.pictures().load(index, cache.view()).mean(axis=2)
-        own = cache.boxes.of_images(np.array([index]))
-        for x1, y1, x2, y2 in (own.xyxy * 192 / np.tile(own.sizes, 2)).astype(int):
+        boxes = cache.boxes.of_images(np.array([index]))
+        for x1, y1, x2, y2 in (boxes.xyxy * 192 / np.tile(boxes.sizes, 2)).astype(int):
             assert abs(grey[y1 + 2 : y2 - 2, x1 + 2 : x2 - 2] - grey[-1, -1]).min() > 80
     assert run_json("verify", out)["images_checked"] == len(cache)

@@ -141,7 +141,7 @@ def test_one_folder_of_a_dataset(tmp_path, source):
     assert (taken(tmp_path / source), read_yolo(tmp_path / source).classes) == ([1], [*"zyx"])
 
 
-def test_pictures_beside_images_are_not_background(tmp_path):
+def test_plots_beside_images_are_not_background(tmp_path):
     pair(tmp_path, "images/1.png", "labels/1.txt")
     write_image(tmp_path / "runs/curve.png", (9, 9))
     write_image(tmp_path / "images/sky/1.png", (9, 9))
@@ -164,14 +164,14 @@ def test_files_of_names(tmp_path):
 
 @pytest.mark.parametrize("yaml", [None, "train: images/train\nval: images/val", "val: val.txt"])
 def test_images_kept_elsewhere(tmp_path, out, yaml):
-    home, pictures = splits(tmp_path / "set"), tmp_path / "pictures"
-    (home / "images").rename(pictures)
+    home, photos = splits(tmp_path / "set"), tmp_path / "photos"
+    (home / "images").rename(photos)
     if yaml == "val: val.txt":
         write(home / "val.txt", "images/val/1.png")
     if yaml:
         write(home / "data.yaml", yaml + NAMES)
-    assert taken(home, "val", images=pictures) == [1]
-    run_json("yolo", home, "--split", "val", "--images", pictures, "-o", out, "--size", 32)
+    assert taken(home, "val", images=photos) == [1]
+    run_json("yolo", home, "--split", "val", "--images", photos, "-o", out, "--size", 32)
     assert yolo_encode.Dataset(out)[0].image.shape == (3, 32, 32)
 
 
@@ -243,8 +243,56 @@ def test_a_listed_folder_without_labels_is_no_background(tmp_path):
     with pytest.raises(InputError, match="no image of 'b/images' has a label file"):
         read_yolo(source)
     assert read_yolo(source, skip_bad=True).ids == ["1"]
-    (tmp_path / "b/labels").mkdir()
+    write(tmp_path / "b/labels/.gitkeep", "")
     assert read_yolo(source).ids == ["1", "2"]
+
+
+@pytest.mark.parametrize("value", ["train.txt", "[a/images/1.png, b/images/2.png]"])
+def test_listed_images_whose_labels_are_misplaced_are_no_background(tmp_path, value):
+    pair(tmp_path, "a/images/1.png", "a/labels/1.txt")
+    pair(tmp_path, "b/images/2.png", "b/label/2.txt")
+    write(tmp_path / "train.txt", "a/images/1.png\nb/images/2.png")
+    source = write(tmp_path / "data.yaml", f"train: {value}")
+    with pytest.raises(InputError, match=r"b/label/2\.txt: it has no image"):
+        read_yolo(source)
+    shutil.rmtree(tmp_path / "b/label")
+    assert read_yolo(source).offsets.tolist() == [0, 1, 1]
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_a_split_without_labels_is_no_background(tmp_path, is_listed):
+    (splits(tmp_path) / "labels/val").rename(tmp_path / "labels/vall")
+    if is_listed:
+        write(tmp_path / "val.txt", "images/val/1.png")
+    with pytest.raises(InputError, match="no image of 'val' has a label file"):
+        read_yolo(tmp_path, split=["train", "val"])
+
+
+def test_the_labels_of_another_split_are_never_advised(tmp_path):
+    shutil.rmtree(splits(tmp_path, names={"train": 0, "val": 1}) / "labels/val")
+    with pytest.raises(InputError, match=r"no image has a label file.* beside it\.$"):
+        read_yolo(tmp_path, split="val")
+
+
+def test_a_named_folder_without_labels_yields_to_no_other(tmp_path):
+    pair(tmp_path, "images/a.png", "labels/a.txt", 1)
+    write(tmp_path / "v2/classes.txt", "x\ny")
+    with pytest.raises(InputError, match="With --images, they must be in the source"):
+        read_yolo(tmp_path / "v2", images=tmp_path / "images")
+    write(tmp_path / "v2/a.txt", "# checked\n0 0.5 0.5 0.5 0.5")
+    for split in (None, write(tmp_path / "list.txt", "images/a.png")):
+        data = read_yolo(tmp_path / "v2", images=tmp_path / "images", split=split)
+        assert data.labels.tolist() == [0]
+
+
+@pytest.mark.parametrize("source", ["v2", "v2/images", "v2/images/day", "v2/labels"])
+def test_linked_images_go_with_the_labels_beside_the_link(tmp_path, source):
+    pair(tmp_path, "v1/images/day/a.png", "v1/labels/day/a.txt", 1)
+    write(tmp_path / "mended/day/a.txt", "0 0.5 0.5 0.5 0.5")
+    (tmp_path / "v2").mkdir()
+    (tmp_path / "v2/images").symlink_to("../v1/images")
+    (tmp_path / "v2/labels").symlink_to("../mended")
+    assert read_yolo(tmp_path / source).labels.tolist() == [0]
 
 
 @pytest.mark.parametrize("value", ["extra.txt", "images/night", "[images/night]"])
@@ -288,6 +336,17 @@ def test_names_among_the_labels_must_agree_with_the_yaml(tmp_path):
     assert taken(source, "train") == [0]
     with pytest.raises(InputError, match=r"val/classes\.txt number the classes differently"):
         read_yolo(source, split="val")
+
+
+@pytest.mark.parametrize("folder", [".", "labels"])
+def test_names_above_the_labels_must_not_be_the_yamls_in_another_order(tmp_path, folder):
+    source = write(splits(tmp_path) / "data.yaml", f"val: images/val{NAMES}")
+    for harmless in ("c\nz", "a\nb\nc", b"\xc3\x28"):
+        write(tmp_path / folder / "classes.txt", harmless)
+        assert taken(source) == [1]
+    write(tmp_path / folder / "classes.txt", "A\nC\nB")
+    with pytest.raises(InputError, match="number the classes differently"):
+        read_yolo(source)
 
 
 def test_the_advised_command_reads_labels_in_an_unusual_folder(tmp_path, out, monkeypatch):

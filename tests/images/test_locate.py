@@ -26,8 +26,8 @@ SMALL = ["--size", 32, "--no-dense"]
 
 def named(path, *names):
     """A COCO file with a different box on each of these images."""
-    boxes = [annotation(image_id=at, bbox=[at % 50, 5, 30, 30]) for at in range(len(names))]
-    return coco_file(path, boxes, [image(id=at, file_name=name) for at, name in enumerate(names)])
+    boxes = [annotation(image_id=i, bbox=[i % 50, 5, 30, 30]) for i in range(len(names))]
+    return coco_file(path, boxes, [image(id=i, file_name=name) for i, name in enumerate(names)])
 
 
 def touch(root, *files):
@@ -84,7 +84,7 @@ def test_one_way_for_a_whole_source(tmp_path, source, names, right, wrong):
 def test_a_few_images_of_many_are_found(tmp_path):
     touch(tmp_path, "images/d1/301.jpg")
     paths = found(tmp_path, named(tmp_path / "a.json", *(f"d{i % 2}/{i}.jpg" for i in range(900))))
-    assert {at: path for at, path in enumerate(paths) if path} == {301: "images/d1/301.jpg"}
+    assert {i: path for i, path in enumerate(paths) if path} == {301: "images/d1/301.jpg"}
 
 
 @pytest.mark.parametrize(
@@ -96,9 +96,9 @@ def test_a_few_images_of_many_are_found(tmp_path):
     ],
 )
 def test_voc_goes_by_the_name_that_finds_the_folders_images(tmp_path, written, files, expected):
-    for at, name in enumerate(written.split(), 1):
+    for i, name in enumerate(written.split(), 1):
         xml = voc_xml(voc_object(), more=f"<filename>{name}</filename>")
-        write(tmp_path / f"voc/ANNOTATIONS/{at}.xml", xml)
+        write(tmp_path / f"voc/ANNOTATIONS/{i}.xml", xml)
     touch(tmp_path / "voc/IMAGES", *files.split())
     paths = found(tmp_path, tmp_path / "voc")
     assert [path.removeprefix("voc/IMAGES/") if path else "-" for path in paths] == expected.split()
@@ -140,6 +140,19 @@ def test_one_stale_filename_never_serves_several_xml_files(tmp_path):
     touch(xml_folder(tmp_path, {"a": "x.jpg", "b": "x.jpg"}), "x.jpg")
     with pytest.raises(ye.InputError, match="comes to the same file"):
         found(tmp_path, tmp_path)
+
+
+@pytest.mark.parametrize("names", [{"a": "a.xml", "b": "b.xml"}, {"a.png": "x.jpg", "b": "y.jpg"}])
+def test_an_xml_file_is_never_its_own_image(tmp_path, names):
+    touch(xml_folder(tmp_path, names), "Annotations/a.png")
+    assert found(tmp_path, tmp_path) == ["Annotations/a.png", None]
+
+
+def test_a_name_may_lead_out_of_a_linked_folder(tmp_path):
+    touch(tmp_path, "real/photos/a.png")
+    named(tmp_path / "real/meta/x.json", "../photos/a.png")
+    (tmp_path / "link").symlink_to("real/meta")
+    assert found(tmp_path, tmp_path / "link/x.json") == ["real/meta/../photos/a.png"]
 
 
 def test_readers_follow_the_record_and_search_no_more(tmp_path):

@@ -1,5 +1,7 @@
 """A store shares no image with its --like store."""
 
+import os
+
 import pytest
 
 from tests.helpers import (
@@ -19,8 +21,10 @@ BOX, OTHER = [10, 20, 40, 40], [1, 2, 30, 30]
 
 def source(path, *entries):
     """Each entry is a file name, and then its boxes."""
-    images = [image(id=at, file_name=own[0]) for at, own in enumerate(entries)]
-    boxes = [annotation(image_id=at, bbox=box) for at, own in enumerate(entries) for box in own[1:]]
+    images = [image(id=i, file_name=entry[0]) for i, entry in enumerate(entries)]
+    boxes = [
+        annotation(image_id=i, bbox=box) for i, entry in enumerate(entries) for box in entry[1:]
+    ]
     return coco_file(path, boxes, images)
 
 
@@ -65,6 +69,24 @@ def test_frames_of_two_cameras_are_told_apart_by_their_files(tmp_path, like):
     run_json(*like(("cam1/1.jpg", BOX)))
     write(tmp_path / "val/cam2/1.jpg", "one")
     run_json(*like(("cam1/1.jpg", BOX)), "--force", code=1)
+
+
+def test_like_named_frames_are_not_compared_in_pairs(tmp_path, like, monkeypatch):
+    frames = {x: [(f"{x}{i}/1.jpg", BOX) for i in range(40)] for x in ("train", "val")}
+    for side, entries in frames.items():
+        for name, _ in entries:
+            write(tmp_path / side / name, name)
+    source(tmp_path / "val/a.json", *frames["val"])
+    command, asked, isfile = like(*frames["train"]), [], os.path.isfile
+    monkeypatch.setattr(os.path, "isfile", lambda path: asked.append(path) or isfile(path))
+    assert run_json(*command)["images"] == 40
+    assert len(asked) < 200
+
+
+def test_a_name_that_no_file_can_have_is_no_leak(tmp_path, like):
+    source(tmp_path / "val/a.json", ("a.jpg", OTHER), (f"{'x' * 300}.jpg", OTHER))
+    write(tmp_path / "val/a.jpg", "a")
+    assert run_json(*like(("b.jpg", BOX)))["images"] == 2
 
 
 def test_the_same_bytes_under_any_name_also_on_a_hit(tmp_path, like):

@@ -1,6 +1,5 @@
 """Reading and hashing the many small files of a format that has one for each image."""
 
-import errno
 import os
 import stat
 from collections import Counter
@@ -10,12 +9,12 @@ from functools import cache
 import msgspec
 from xxhash import xxh3_128, xxh3_128_digest
 
+from yolo_encode.images.checksums import PASSING_FAILURES
 from yolo_encode.images.folders import stem
 from yolo_encode.support import limits
 
 _FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0)
 _USUAL_BYTES = 1 << 15
-_PASSING_FAILURES = (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EIO, errno.ESTALE)
 _COMMANDS = {
     "voc": ((".xml",), "For Pascal VOC XML, give its folder to `yolo-encode voc`."),
     "coco": ((".json",), "For COCO JSON, use `yolo-encode coco FILE`."),
@@ -50,7 +49,7 @@ def read_label_file(path: str) -> bytes | str:
         finally:
             os.close(descriptor)
     except OSError as error:
-        if error.errno in _PASSING_FAILURES:
+        if error.errno in PASSING_FAILURES:
             raise
         return f"it cannot be read ({error.strerror})"
 

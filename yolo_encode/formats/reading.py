@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from yolo_encode.formats.options import ReadOptions
-from yolo_encode.images.folders import FolderIndex, Search, given_folders, plan_search
+from yolo_encode.images.folders import FolderIndex, Search, given_folders, usual_folders
 from yolo_encode.images.locate import Entries, FoundImages, locate_images
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.files import Paths, as_list
@@ -66,10 +67,11 @@ class OpenSources:
             raise UsageError("A source is given twice, which would double its images.")
         at_hand = [folder if folder and folder.is_dir() else None for folder in images]
         self.sources = source_format.open(given, as_list(splits), options, at_hand, self.index)
-        self.searches: list[Search] = []
+        self.searches = []
         for source, folder in zip(self.sources, images, strict=True):
-            search = plan_search(self.index, source.path, source.image_folder or folder)
-            self.searches.append(search._replace(given=str(folder.absolute()) if folder else None))
+            known = source.image_folder or folder
+            folders = [os.path.abspath(known)] if known else usual_folders(self.index, source.path)
+            self.searches.append(Search(folders, str(folder) if folder else None))
 
     def parse(self, progress: Progress = no_progress) -> tuple[list[Parsed], list[FoundImages]]:
         """Parse each source, and settle the files of its images."""

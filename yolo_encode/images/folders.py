@@ -1,12 +1,14 @@
-"""The layouts in which datasets keep their images, in the order in which they are tried.
+"""The folder index, and the layouts in which datasets keep their images.
 
-docs/images.md draws them as folder trees.
+docs/images.md draws the layouts as folder trees, in the order in which they are tried.
 """
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from heapq import heappop, heappush
 from itertools import takewhile
 from pathlib import Path
@@ -22,6 +24,12 @@ IMAGE_SUFFIXES = (
     *(".avif", ".jp2", ".mpo", ".pgm", ".pnm", ".ppm", ".heic", ".heif"),
 )
 VAL_SPELLINGS = ("val", "valid", "validation")
+_IMAGE_FOLDERS = ("JPEGImages", "images", "image", "img", "imgs", "data")
+_LABEL_FOLDERS = ("annotations", "annotation", "labels", "xml", "xmls")
+_SPLIT_FOLDERS = (
+    *("{}", "{}/images", "{}/image"),
+    *("images_{}", "images-{}", "image_{}", "{}_images", "{}-images"),
+)
 
 Parts = tuple[str, ...]
 
@@ -33,13 +41,17 @@ def is_image(name: str) -> bool:
 def split_suffix(name: str) -> tuple[str, str]:
     """Split a name into its stem and its image suffix, which is empty if it has none."""
     stem, dot, suffix = name.rpartition(".")
-    return (stem, dot + suffix) if is_image(dot + suffix) else (name, "")
+    return (stem, dot + suffix) if dot + suffix.lower() in IMAGE_SUFFIXES else (name, "")
 
 
 def stem(path: str) -> str:
     """Return a file's name without its folders and its extension."""
     name = path.rpartition("/")[2]
     return name.rpartition(".")[0] or name
+
+
+def last_part(written: str) -> str:
+    return written.replace("\\", "/").rpartition("/")[2]
 
 
 def fold_name(name: str) -> str:
@@ -71,30 +83,28 @@ class Listing(NamedTuple):
     files: list[str]
 
 
+def _scan(folder: str) -> Listing:
+    folders, files = listing = Listing([], [])
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            (folders if entry.is_dir() else files).append(entry.name)
+    return listing
+
+
 class FolderIndex:
-    """Lists each folder once, and finds written names in those listings."""
+    """Lists each folder once, and finds written names in those listings, in any spelling."""
 
     def __init__(self) -> None:
-        self._listings: dict[str, Listing] = {}
-        self._files: dict[str, set[str]] = {}
-        self._by_stem: dict[str, dict[str, list[str]]] = {}
-        self._folded: dict[str, dict[str, str]] = {}
+        self._scan, self._child = cache(_scan), cache(self._find_child)
+        self._folded, self._by_stem = cache(self._fold_names), cache(self._group_images)
+        self._files = cache(lambda folder: set(self.listing(folder).files))
 
     def listing(self, folder: str) -> Listing:
         """List a folder. One that is missing or unreadable is empty."""
-        if folder in self._listings or os.path.isdir(folder):
-            with suppress(PermissionError):
+        with suppress(PermissionError):
+            if os.path.isdir(folder):
                 return self._scan(folder)
         return Listing([], [])
-
-    def _scan(self, folder: str) -> Listing:
-        if folder not in self._listings:
-            listing = Listing([], [])
-            with os.scandir(folder) as entries:
-                for entry in entries:
-                    (listing.folders if entry.is_dir() else listing.files).append(entry.name)
-            self._listings[folder] = listing
-        return self._listings[folder]
 
     def walk(self, top: str) -> Iterator[tuple[str, list[str], list[str]]]:
         """Yield each folder's prefix inside `top` and its listing, without hidden names.
@@ -117,47 +127,32 @@ class FolderIndex:
             for name in folders:
                 heappush(todo, (links + os.path.islink(f"{folder}/{name}"), f"{prefix}{name}/"))
 
-    def find(self, base: str, parts: Sequence[str]) -> str | None:
-        """Find the file or folder at a path below `base`, in any spelling."""
-        path = base
-        for part in parts:
-            if part == "..":
-                path = os.path.dirname(os.path.realpath(path))
-            elif os.path.exists(exact := os.path.join(path, part)):
-                path = exact
-            else:
-                names = self._folded_names(path)
-                found = [names[name] for name in spellings(fold_name(part)) if name in names]
-                if not found:
-                    return None
-                path = os.path.join(path, found[0])
-        return path
+    def find(self, base: str, parts: Sequence[str], or_file: bool = False) -> str | None:
+        """Find the folder at a path below `base`, or with `or_file` also a file."""
+        for i, part in enumerate(parts, 1):
+            if not (base := self._child(base, part, or_file and i == len(parts))):
+                return None
+        return base
 
-    def find_folder(self, base: str, parts: Sequence[str]) -> str | None:
-        path = self.find(base, parts)
-        return path if path and os.path.isdir(path) else None
+    def _find_child(self, folder: str, name: str, or_file: bool) -> str:
+        if name == "..":
+            return os.path.dirname(os.path.realpath(folder))
+        if (os.path.exists if or_file else os.path.isdir)(exact := os.path.join(folder, name)):
+            return exact
+        names = self._folded(folder, or_file)
+        found = (os.path.join(folder, names[x]) for x in spellings(fold_name(name)) if x in names)
+        return next(found, "")
 
-    def _folded_names(self, folder: str) -> dict[str, str]:
-        if folder not in self._folded:
-            folders, files = self.listing(folder)
-            # Images are left to `find_images`, and may be very many.
-            names = [name for name in files if not name.endswith(IMAGE_SUFFIXES)] + folders
-            self._folded[folder] = {fold_name(name): name for name in sorted(names, reverse=True)}
-        return self._folded[folder]
+    def _fold_names(self, folder: str, with_files: bool) -> dict[str, str]:
+        folders, files = self.listing(folder)
+        names = sorted(folders + files if with_files else folders, reverse=True)
+        return {fold_name(name): name for name in names}
 
-    def find_images(self, folder: str, names: list[str], any_suffix: bool = False) -> list[str]:
+    def find_images(self, folder: str, names: list[str], any_suffix: bool) -> list[str]:
         """Return each name as the folder spells it, or an empty string if it is not there.
 
         A name without an image suffix may have any. With `any_suffix`, so may every name.
         """
-        if folder not in self._files:
-            self._files[folder] = set(self.listing(folder).files)
-        files = self._files[folder]
-        if files.issuperset(names):
-            return names
-        by_stem = self._images_by_stem(folder)
-        if not by_stem:
-            return [name if name in files else "" for name in names]
 
         def respell(name: str) -> str:
             written_stem, suffix = split_suffix(name)
@@ -166,24 +161,18 @@ class FolderIndex:
             same_suffix = [image for image in images if image.lower().endswith(suffix.lower())]
             return next(iter(same_suffix or (images if any_suffix else [])), "")
 
-        return [name if name in files else respell(name) for name in names]
+        if (files := self._files(folder)).issuperset(names):
+            return names
+        by_stem = self._by_stem(folder)
+        return [name if name in files else respell(name) if by_stem else "" for name in names]
 
-    def _images_by_stem(self, folder: str) -> dict[str, list[str]]:
-        if folder not in self._by_stem:
-            by_stem = self._by_stem[folder] = {}
-            images = sorted(filter(is_image, self.listing(folder).files))
-            images.sort(key=lambda name: IMAGE_SUFFIXES.index(split_suffix(name)[1].lower()))
-            for name in images:
-                by_stem.setdefault(fold_name(name.rpartition(".")[0]), []).append(name)
-        return self._by_stem[folder]
-
-
-_IMAGE_FOLDERS = ("JPEGImages", "images", "image", "img", "imgs", "data")
-_LABEL_FOLDERS = ("annotations", "annotation", "labels", "xml", "xmls")
-_SPLIT_FOLDERS = (
-    *("{}", "{}/images", "{}/image"),
-    *("images_{}", "images-{}", "image_{}", "{}_images", "{}-images"),
-)
+    def _group_images(self, folder: str) -> dict[str, list[str]]:
+        images = sorted(filter(is_image, self.listing(folder).files))
+        images.sort(key=lambda name: IMAGE_SUFFIXES.index(split_suffix(name)[1].lower()))
+        by_stem = defaultdict(list)
+        for name in images:
+            by_stem[fold_name(stem(name))].append(name)
+        return by_stem
 
 
 class Search(NamedTuple):
@@ -200,7 +189,7 @@ class Layout(NamedTuple):
     dropped: int
 
     def resolve(self, index: FolderIndex, written_folder: str) -> str | None:
-        return index.find_folder(self.base, path_parts(written_folder)[self.dropped :])
+        return index.find(self.base, path_parts(written_folder)[self.dropped :])
 
 
 def given_folders(images: Paths | None, sources: int) -> list[Path | None]:
@@ -208,82 +197,69 @@ def given_folders(images: Paths | None, sources: int) -> list[Path | None]:
     folders = [Path(folder) for folder in as_list(images)]
     if len(folders) not in (0, 1, sources):
         raise UsageError(f"Give --images once, or once for each of the {sources} sources.")
-    for folder in folders:
-        if not folder.is_dir():
-            raise UsageError(f"--images {folder}: there is no such folder.")
-    if not folders:
-        return [None] * sources
-    return [*folders] if len(folders) > 1 else [folders[0]] * sources
+    if missing := [folder for folder in folders if not folder.is_dir()]:
+        raise UsageError(f"--images {missing[0]}: there is no such folder.")
+    paths: list[Path | None] = [folder.resolve() for folder in folders] or [None]
+    return paths * (sources // len(paths))
 
 
-def plan_search(index: FolderIndex, source: Path, given: Path | None) -> Search:
-    """List the folders to look in: the given one, or else the usual ones near the source."""
-    if given:
-        return Search([os.path.abspath(given)], os.path.abspath(given))
+def usual_folders(index: FolderIndex, source: Path) -> list[str]:
+    """List the folders near a source that may have its images, in the order of docs/images.md."""
     source = Path(os.path.abspath(source))
     home = source if source.is_dir() else source.parent
     # For labels in annotations/train/, the images are expected beside annotations/.
     above = home.parent.parent if home.parent.name.lower() in _LABEL_FOLDERS else home.parent
-    inside = [(home, [name]) for name in _IMAGE_FOLDERS]
-    beside = [(above, [name]) for name in _IMAGE_FOLDERS]
-    root: list[tuple[Path, list[str]]] = [(above, [])]
-    if not _holds_labels(home.name) and above == home.parent:
-        root = []
+    inside, beside = ([base / name for name in _IMAGE_FOLDERS] for base in (home, above))
+    root = [above] if _holds_labels(home.name) or above != home.parent else []
 
-    paths: list[tuple[Path, list[str]]] = [(home, [])]
-    if home != source:  # annotations/instances_val2017.json has its images in val2017/
-        for split in _split_folders(_split_words(source.stem)):
-            paths += [(base, [*parts, *split]) for base, parts in [(home, []), *inside, *beside]]
-            paths += [(above, split) for _ in root]
-    paths += inside
+    def named_for(words: list[str], bases: list[Path]) -> list[Path]:
+        return [base / split for split in _split_folders(words) for base in bases]
+
+    # annotations/instances_val2017.json has its images in val2017/.
+    file_words = _split_words(source.stem) if home != source else []
     # Of a folder that is not for labels alone, only the whole name counts: cam_1 is not cam.
-    words = _split_words(home.name) if _holds_labels(home.name) else [home.name]
-    for split in _split_folders(words):
-        paths += [(base, [*parts, *split]) for base, parts in [*beside, (above, [])]]
-    found = (index.find_folder(str(base), parts) for base, parts in [*paths, *beside, *root])
-    return Search(list(dict.fromkeys(filter(None, found))))
+    folder_words = _split_words(home.name) if _holds_labels(home.name) else [home.name]
+    paths = [
+        home,
+        *named_for(file_words, [home, *inside, *beside, *root]),
+        *inside,
+        *named_for(folder_words, [*beside, above]),
+        *beside,
+        *root,
+    ]
+    return list(dict.fromkeys(filter(None, (index.find("", path.parts) for path in paths))))
 
 
 def list_layouts(
-    index: FolderIndex, search: Search, label_folder: str, written_folders: Collection[str]
-) -> Iterator[Layout]:
-    """Yield the layouts for names in `written_folders`. Whole names go before shortened ones."""
-    bases = _folders_near(index, search, label_folder)
+    index: FolderIndex, search: Search, xml_folder: str, written_folders: Collection[str]
+) -> list[Layout]:
+    """List the layouts for names in `written_folders`. Whole names go before shortened ones."""
+    bases = _folders_near_xml(index, search, xml_folder) if xml_folder else search.folders
     written = [path_parts(folder) for folder in written_folders]
-    shared = shared_start(written)
+    # Names lose only the leading folders that all of them have.
+    shared = len([*takewhile(lambda level: len(set(level)) == 1, zip(*written, strict=False))])
+    shortened = [Layout(base, dropped) for dropped in range(1, shared + 1) for base in bases]
     if shared and is_absolute(written[0]):
-        folder = index.find_folder("/", written[0][:shared])
+        folder = index.find("/", written[0][:shared])
         as_written = [Layout(folder, shared)] if folder else []
-        shortened = [Layout(base, drop) for drop in range(1, shared + 1) for base in bases]
-        yield from [*shortened, *as_written] if search.given else [*as_written, *shortened]
-        return
-    yield from (Layout(base, 0) for base in bases)
+        return [*shortened, *as_written] if search.given else [*as_written, *shortened]
     if any(written) and search.folders and not search.given:
-        yield Layout(os.path.dirname(search.folders[0]), 0)  # paths from the dataset's root
-    yield from (Layout(base, drop) for drop in range(1, shared + 1) for base in bases)
+        bases = [*bases, os.path.dirname(search.folders[0])]  # paths from the dataset's root
+    return [*(Layout(base, 0) for base in bases), *shortened]
 
 
-def shared_start(paths: Iterable[Parts]) -> int:
-    """Count the leading folders that all paths share. No name ever loses more than these."""
-    return len([*takewhile(lambda level: len(set(level)) == 1, zip(*paths, strict=False))])
-
-
-def _folders_near(index: FolderIndex, search: Search, label_folder: str) -> list[str]:
+def _folders_near_xml(index: FolderIndex, search: Search, xml_folder: str) -> list[str]:
     """For XML files in `a/Annotations/b`, list that folder, `a/JPEGImages/b`, and so on."""
-    if not label_folder:
-        return search.folders
-    parts = label_folder.split("/")
+    parts = xml_folder.split("/")
     paths = [parts, *([*parts, name] for name in _IMAGE_FOLDERS)]
     for i, part in enumerate(parts):
         if _holds_labels(part):
             before, after = parts[:i], parts[i + 1 :]
-            paths += [[*before, *split, *after] for split in _split_folders(_split_words(part))]
-            if after:
-                paths += [[*before, name, *after] for name in _IMAGE_FOLDERS]
-                paths += [[*before, *split, *after[1:]] for split in _split_folders(after[:1])]
-            paths += [[*before, name] for name in _IMAGE_FOLDERS]
-            paths += [before, after]
-    found = (index.find_folder(base, path) for path in [*paths, []] for base in search.folders)
+            names = [*_split_folders(_split_words(part)), *_IMAGE_FOLDERS]
+            paths += [[*before, *name.split("/"), *after] for name in names]
+            paths += [[*before, *name.split("/"), *after[1:]] for name in _split_folders(after[:1])]
+            paths += [*([*before, name] for name in _IMAGE_FOLDERS), before, after]
+    found = (index.find(base, path) for path in [*paths, []] for base in search.folders)
     return list(dict.fromkeys(filter(None, found)))
 
 
@@ -299,5 +275,5 @@ def _split_words(name: str) -> list[str]:
     return [word for word in dict.fromkeys(words) if word.lower() not in general]
 
 
-def _split_folders(splits: Sequence[str]) -> list[list[str]]:
-    return [pattern.format(split).split("/") for split in splits for pattern in _SPLIT_FOLDERS]
+def _split_folders(splits: Sequence[str]) -> list[str]:
+    return [pattern.format(split) for split in splits if split for pattern in _SPLIT_FOLDERS]

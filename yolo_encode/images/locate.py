@@ -5,7 +5,7 @@ entries. An image that is not there is missing: no other file of its name stands
 """
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -18,6 +18,7 @@ from yolo_encode.images.folders import (
     Layout,
     Search,
     is_image,
+    last_part,
     list_layouts,
     path_parts,
     split_suffix,
@@ -25,12 +26,14 @@ from yolo_encode.images.folders import (
 )
 from yolo_encode.images.headers import read_header, same_shape
 from yolo_encode.support.errors import InputError
-from yolo_encode.support.text import quote
+from yolo_encode.support.text import printable, quote
 
-NOT_FOUND = "."
-"""The recorded name of an image that no layout has a place for."""
-
+_NOT_FOUND = "."  # the recorded name of an image whose folder of XML files fits no layout
 _MANY_FILES = 10_000
+
+EntryId = tuple[int, int]  # a source, and an index among its entries
+NamesByFolder = Mapping[str, tuple[Sequence[int], list[str]]]
+"""For each written folder, the indices of its entries and their last parts."""
 
 
 class Entries(NamedTuple):
@@ -58,12 +61,8 @@ class FoundImages:
 
     def path(self, label_file: str, file_name: str) -> str | None:
         """Return where an entry's file is, or would be."""
-        return self.folder and os.path.join(self.folder, self.name(label_file, file_name))
-
-    def paths(self, entries: Entries) -> list[str | None]:
-        if not self.folder or self.renamed:
-            return [*map(self.path, entries.label_files, entries.file_names)]
-        return [x if x[:1] == "/" else f"{self.folder}/{x}" for x in entries.file_names]
+        name = self.renamed.get((label_file, file_name), file_name) if self.renamed else file_name
+        return self.folder and (name if name[:1] == "/" else f"{self.folder}/{name}")
 
 
 def recorded_paths(found: list[FoundImages], sources: Sequence[int], entries: Entries) -> list[str]:
@@ -89,22 +88,22 @@ def locate_images(
 ) -> FoundImages:
     """Settle the file of each of a source's entries. The build and all readers share this."""
     found, matches = FoundImages(), []
-    for label_folder, members in _group_by_xml_folder(entries.label_files).items():
-        group = entries if members is None else _select(entries, members)
-        names = split_folders(group.file_names)
-        found.written_folders[label_folder] = list(names)
-        match = best_match(index, list_layouts(index, search, label_folder, names), names)
-        if _is_xml(group.label_files[0]) and pair_by != "filename":
-            layouts = list_layouts(index, search, label_folder, [""])
-            by_name = best_match(index, layouts, {"": (None, _xml_names(group))}, any_suffix=True)
-            match = by_name if pair_by else _choose_pairing(by_name, match, group, exif, found)
+    for xml_folder, group in _group_by_xml_folder(entries).items():
+        names = group_by_folder(group.file_names)
+        found.written_folders[xml_folder] = list(names)
+        match = best_match(index, list_layouts(index, search, xml_folder, names), names)
+        if _has_xml(group.label_files) and pair_by != "filename":
+            layouts, names = list_layouts(index, search, xml_folder, [""]), _xml_names(group)
+            by_name = best_match(index, layouts, names, any_suffix=True)
+            is_settled = pair_by or _has_xml(group.file_names)  # some tools name the XML itself
+            match = by_name if is_settled else _choose_pairing(by_name, match, group, exif, found)
         matches.append((group, match))
 
     if bases := [match.base for _, match in matches if match.files]:
         found.folder = os.path.commonpath(bases)
         for group, match in matches:
-            found.count += len(match.names) - len(match.missing) if match.files else 0
-            paths = match.names if match.files else [NOT_FOUND] * len(group.file_names)
+            found.count += len(match.names) - len(match.missing)
+            paths = match.names or [_NOT_FOUND] * len(group.file_names)
             if match.files and match.base != found.folder:
                 prefix = os.path.relpath(match.base, found.folder)
                 paths = [f"{prefix}/{name}" for name in paths]
@@ -112,18 +111,14 @@ def locate_images(
                 rows = zip(group.label_files, group.file_names, paths, strict=True)
                 found.renamed |= {(xml, name): path for xml, name, path in rows if path != name}
     elif search.given:
-        _expose_too_deep_a_folder(search.given, entries, found)
+        _refuse_too_deep_a_folder(search.given, entries.file_names)
     return found
 
 
-NamesByFolder = Mapping[str, tuple[list[int] | None, list[str]]]
-"""For each written folder, the indices of its entries (None for all) and their last parts."""
-
-
-def split_folders(file_names: Sequence[str]) -> NamesByFolder:
+def group_by_folder(file_names: Sequence[str]) -> NamesByFolder:
     text = "".join(file_names)
     if "/" not in text and "\\" not in text:
-        return {"": (None, list(file_names))}
+        return {"": (range(len(file_names)), list(file_names))}
     groups: dict[str, tuple[list[int], list[str]]] = defaultdict(lambda: ([], []))
     for i, file_name in enumerate(file_names):
         folder, slash, name = file_name.replace("\\", "/").rpartition("/")
@@ -140,19 +135,18 @@ def best_match(
 
     So a stray file hides no later layout, and a missing file leads to none.
     """
-    total = sum(len(last_parts) for _, last_parts in names.values())
     best = Match("", [], set(), files=0)
     for layout in layouts:
-        match = _try_layout(index, layout, names, total, any_suffix)
+        match = _try_layout(index, layout, names, any_suffix)
         if match and match.files > best.files:
             best = match
-            if 2 * len(best.missing) <= total:
+            if 2 * len(best.missing) <= len(best.names):
                 break
     return best
 
 
 def _try_layout(
-    index: FolderIndex, layout: Layout, names: NamesByFolder, total: int, any_suffix: bool
+    index: FolderIndex, layout: Layout, names: NamesByFolder, any_suffix: bool
 ) -> Match | None:
     found = {}
     for written, (_, last_parts) in names.items():
@@ -161,49 +155,42 @@ def _try_layout(
     if not any(any(spelled) for _, spelled in found.values()):
         return None
 
-    paths, missing, files = [""] * total, set[int](), 0
+    paths, missing, files = [""] * sum(len(indices) for indices, _ in names.values()), set[int](), 0
     for written, (indices, last_parts) in names.items():
-        parts = path_parts(written)[layout.dropped :]
         folder, spelled = found.get(written, ("", [""] * len(last_parts)))
-        inner = os.path.relpath(folder, layout.base) if folder else os.path.join(".", *parts)
+        files += len(set(spelled)) - ("" in spelled)
+        if folder == layout.base and spelled is last_parts and len(names) == 1:  # the usual case
+            return Match(folder, spelled, missing, files)
+        parts = path_parts(written)[layout.dropped :]
+        # The system follows a link before it goes up.
+        base = os.path.realpath(layout.base) if ".." in parts else layout.base
+        inner = os.path.relpath(folder, base) if folder else os.path.join(".", *parts)
         prefix = "" if inner == "." else inner.removeprefix("./") + "/"
-        if spelled is last_parts and indices is None:  # the usual case, at any size
-            return Match(layout.base, spelled, missing, len(set(spelled)))
-        files += len(set(spelled) - {""})
-        for i, name, on_disk in zip(indices or range(total), last_parts, spelled, strict=True):
+        for i, name, on_disk in zip(indices, last_parts, spelled, strict=True):
             paths[i] = prefix + (on_disk or name)
             if not on_disk:
                 missing.add(i)
     return Match(layout.base, paths, missing, files)
 
 
-def _last_part(file_name: str) -> str:
-    return file_name.replace("\\", "/").rpartition("/")[2]
+def _has_xml(names: Sequence[str]) -> bool:
+    return names[0][-4:].lower() == ".xml"
 
 
-def _is_xml(label_file: str) -> bool:
-    return label_file[-4:].lower() == ".xml"
-
-
-def _group_by_xml_folder(label_files: Sequence[str]) -> Mapping[str, list[int] | None]:
-    if not label_files or not _is_xml(label_files[0]):
-        return {"": None} if label_files else {}
+def _group_by_xml_folder(entries: Entries) -> dict[str, Entries]:
+    if not entries.label_files or not _has_xml(entries.label_files):
+        return {"": entries} if entries.label_files else {}
     groups = defaultdict(list)
-    for i, label_file in enumerate(label_files):
-        groups[label_file.rpartition("/")[0]].append(i)
-    return groups
+    for row in zip(*entries, strict=True):
+        groups[row[0].rpartition("/")[0]].append(row)
+    return {folder: Entries(*map(list, zip(*rows, strict=True))) for folder, rows in groups.items()}
 
 
-def _select(entries: Entries, indices: list[int]) -> Entries:
-    sizes = None if entries.sizes is None else entries.sizes[indices]
-    label_files, file_names = ([column[i] for i in indices] for column in entries[:2])
-    return Entries(label_files, file_names, sizes)
-
-
-def _xml_names(entries: Entries) -> list[str]:
+def _xml_names(entries: Entries) -> NamesByFolder:
     """Name each image after its XML file, with the suffix that `<filename>` suggests."""
-    pairs = zip(entries.label_files, entries.file_names, strict=True)
-    return [stem(xml) + (split_suffix(name)[1] or ".jpg") for xml, name in pairs]
+    pairs = zip(map(stem, entries.label_files), entries.file_names, strict=True)
+    names = [xml if is_image(xml) else xml + (split_suffix(x)[1] or ".jpg") for xml, x in pairs]
+    return {"": (range(len(names)), names)}
 
 
 def _choose_pairing(
@@ -212,7 +199,7 @@ def _choose_pairing(
     """Choose between the XML files' own names and their `<filename>`s, which are often stale."""
     if by_name.files != by_filename.files or not by_name.files:
         return by_name if by_name.files > by_filename.files else by_filename
-    written = [split_suffix(_last_part(name))[0] for name in entries.file_names]
+    written = [split_suffix(last_part(name))[0] for name in entries.file_names]
     if written == [*map(stem, entries.label_files)]:
         return by_filename  # both say the same, and this one may also name a folder
 
@@ -220,7 +207,7 @@ def _choose_pairing(
         return None if i in match.missing else os.path.join(match.base, match.names[i])
 
     def fits(match: Match, i: int) -> bool:
-        header = None if entries.sizes is None else read_header(path(match, i))
+        header = read_header(path(match, i))
         return bool(header and same_shape(header.size(exif), entries.sizes[i]))
 
     differing = [i for i in range(len(by_name.names)) if path(by_name, i) != path(by_filename, i)]
@@ -241,13 +228,16 @@ def _choose_pairing(
     )
 
 
-def _expose_too_deep_a_folder(given: str, entries: Entries, found: FoundImages) -> None:
-    """With `--images day`, make `day/1.jpg` and `night/1.jpg` clash, as both could be `1.jpg`."""
-    last_parts = [*map(_last_part, entries.file_names)]
-    uses = Counter(last_parts)
-    for label_file, file_name, name in zip(*entries[:2], last_parts, strict=True):
-        if uses[name] > 1 and name != file_name and os.path.isfile(os.path.join(given, name)):
-            found.folder, found.renamed[label_file, file_name] = given, name
+def _refuse_too_deep_a_folder(given: str, file_names: Sequence[str]) -> None:
+    """Refuse `--images day` for `day/1.jpg` and `night/1.jpg`, as both could be its `1.jpg`."""
+    first: dict[str, str] = {}
+    for file_name in file_names:
+        other = first.setdefault(name := last_part(file_name), file_name)
+        if other != file_name and os.path.isfile(path := f"{given}/{name}"):
+            raise InputError(
+                f"{printable(path)} could be {quote(other)} or {quote(file_name)}. "
+                "Give the folder that holds both with --images."
+            )
 
 
 def folder_fingerprints(
@@ -256,9 +246,9 @@ def folder_fingerprints(
     """Hash the images' names in every folder that `locate_images` could look in."""
     folders = {
         layout.resolve(index, folder)
-        for label_folder, written in written_folders.items()
+        for xml_folder, written in written_folders.items()
         for reading in {("",), tuple(written)}
-        for layout in list_layouts(index, search, label_folder, reading)
+        for layout in list_layouts(index, search, xml_folder, reading)
         for folder in reading
     }
     fingerprints = {}
@@ -272,23 +262,21 @@ def folder_fingerprints(
     return fingerprints
 
 
-EntryId = tuple[int, int]  # a source, and an index among its entries
-
-
-class Duplicates(NamedTuple):
-    clashes: dict[EntryId, EntryId]  # each entry that may have another's image, and that other
-    repeats: dict[EntryId, EntryId]  # each entry that only lists an image again, and the first
-
-
 def find_duplicates(
     sources: Sequence[Entries],
     found: Sequence[FoundImages],
     boxes_of: Callable[[EntryId], Hashable],
-) -> Duplicates:
-    """Find the entries that come to one file, of which at most one can have its own image."""
-    duplicates, names = Duplicates({}, {}), sources[0].file_names
+) -> tuple[dict[EntryId, EntryId], dict[EntryId, EntryId]]:
+    """Find the entries that come to one file, each with another of them.
+
+    Returns:
+        The clashes, of which some must have another's image, and those that only repeat an entry.
+    """
+    clashes: dict[EntryId, EntryId] = {}
+    repeats: dict[EntryId, EntryId] = {}
+    names = sources[0].file_names
     if len(sources) == 1 and not found[0].renamed and len(set(names)) == len(names):
-        return duplicates
+        return clashes, repeats
 
     real_folder, by_file = cache(os.path.realpath), defaultdict(list)
     for source, (entries, images) in enumerate(zip(sources, found, strict=True)):
@@ -313,7 +301,7 @@ def find_duplicates(
             listed = [x for x in others if x[0] == first[0] and written(x) == ("", file_name)]
             others = listed if file_name and not label_file else []
         if other := next((entry for entry in others if clash(first, entry)), None):
-            duplicates.clashes.update({first: other} | dict.fromkeys(others, first))
+            clashes |= {first: other} | dict.fromkeys(others, first)
         else:
-            duplicates.repeats.update(dict.fromkeys(others, first))
-    return duplicates
+            repeats |= dict.fromkeys(others, first)
+    return clashes, repeats

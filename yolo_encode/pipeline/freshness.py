@@ -4,23 +4,19 @@ The key covers the sources and the settings. The images' folders and the `--like
 it, and have a digest of their own. Only where that has changed are the sources read again.
 """
 
+import os
 from dataclasses import fields
 
 from msgspec.structs import replace
 
 from yolo_encode.core.summary import Lookup
+from yolo_encode.images.checksums import hash_files, same_content
+from yolo_encode.images.headers import read_headers
 from yolo_encode.images.locate import Entries, recorded_paths
-from yolo_encode.images.lookups import look_up, same_content
-from yolo_encode.pipeline.request import CleanEntries, Request, digest_surroundings
+from yolo_encode.pipeline.request import CleanEntries, Request
 from yolo_encode.store.contents import Contents, with_contents
 from yolo_encode.store.image_files import ImageFiles, PlainColumns
-from yolo_encode.store.manifest import (
-    ENCODER_VERSION,
-    Manifest,
-    from_lines,
-    plain,
-    store_key,
-)
+from yolo_encode.store.manifest import ENCODER_VERSION, Manifest, from_lines, plain, store_key
 from yolo_encode.store.options import Settings
 from yolo_encode.store.schema import FORMAT
 from yolo_encode.support.errors import Damaged, InputError, NoStore
@@ -68,42 +64,47 @@ def _changed_inputs(old: Manifest, request: Request) -> list[str]:
 def _compare_images(
     contents: Contents, request: Request, lookups: list[Lookup]
 ) -> tuple[Manifest, list[str]]:
-    old, columns = contents.manifest, PlainColumns(contents)
-
-    def changed_files(manifest: Manifest) -> list[str]:
-        folders = [origin.recorded_folder(request.store_path) for origin in manifest.origins]
-        now = look_up(lookups, folders, request.settings.exif, request.progress)
-        changed = [was for was, has in zip(lookups, now, strict=True) if was != has]
-        how = "changed in size" if all(x.digest is None for x in changed) else "changed"
-        first = changed[:1]
-        return [f"{count(len(changed), 'image')} {how}, first {quote(x.name)}" for x in first]
-
-    leaks = None
+    old, columns, same_files = contents.manifest, PlainColumns(contents), None
     if training := request.training_store:
         ours = ImageFiles(columns).all_paths()
-        leaks = same_content(
-            ours, ImageFiles(PlainColumns(training)).all_paths() if any(ours) else []
-        )
-    if old.checked_with == digest_surroundings(request, old.origins, leaks):
-        return old, changed_files(old)
+        theirs = ImageFiles(PlainColumns(training)).all_paths() if any(ours) else []
+        same_files = same_content(ours, theirs)
+    if old.checked_with == request.digest_surroundings(old.origins, same_files):
+        return old, _changed_files(old, request, lookups)
 
     try:
         entries = CleanEntries(request)
     except InputError:
-        if changes := changed_files(old):
+        if changes := _changed_files(old, request, lookups):
             return old, changes
         raise
     new = replace(old, origins=entries.origins, checked_with=entries.checked_with)
-    if changes := changed_files(new):
+    if changes := _changed_files(new, request, lookups):
         return old, changes
     if entries.left_out != old.left_out:
         return old, ["other images have to be left out, or are listed twice"]
     names = Entries(columns.strings("images/xml_path"), columns.strings("images/file_name"))
     sources = columns.array("images/source")
     now = recorded_paths(entries.found, sources, names)
-    for source, name, was, has in zip(
-        sources, names[1], columns.strings("images/path"), now, strict=True
-    ):
+    rows = zip(sources, names.file_names, columns.strings("images/path"), now, strict=True)
+    for source, name, was, has in rows:
         if was != has and entries.found[source].folder:  # without its images, a store stays good
             return old, [f"the image {quote(name)} is now found as {quote(has or name)}"]
     return new, []
+
+
+def _changed_files(manifest: Manifest, request: Request, lookups: list[Lookup]) -> list[str]:
+    """Ask the image files again for the sizes and checksums that the build took from them."""
+    folders = [origin.recorded_folder(request.store_path) for origin in manifest.origins]
+
+    def paths(asked: list[Lookup]) -> list[str | None]:
+        return [(folder := folders[x.source]) and os.path.join(folder, x.name) for x in asked]
+
+    measured = [lookup for lookup in lookups if lookup.digest is None]
+    hashed = [lookup for lookup in lookups if lookup.digest is not None]
+    sizes = (x and x.size(request.settings.exif) for x in read_headers(paths(measured)))
+    digests = hash_files(paths(hashed), request.progress)
+    resized = [x.name for x, size in zip(measured, sizes, strict=True) if x.size != size]
+    edited = [x.name for x, digest in zip(hashed, digests, strict=True) if x.digest != digest]
+    changed, how = (edited, "changed") if edited else (resized, "changed in size")
+    return [f"{count(len(changed), 'image')} {how}, first {quote(changed[0])}"] if changed else []

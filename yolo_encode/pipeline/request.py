@@ -1,31 +1,36 @@
-"""Reading a request's annotations, and leaving out images that leak or prove to be bad."""
+"""What one run is asked for, and the clean entries that reading its sources gives."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from yolo_encode.core.summary import Finding, Lookup
 from yolo_encode.formats.reading import Format, OpenSources
+from yolo_encode.images.checksums import SameFiles, hash_files
 from yolo_encode.images.folders import given_folders
-from yolo_encode.images.locate import Entries, folder_fingerprints
-from yolo_encode.images.lookups import SameFiles, look_up
+from yolo_encode.images.locate import folder_fingerprints
 from yolo_encode.store.contents import Contents, read_contents
 from yolo_encode.store.locations import locate
 from yolo_encode.store.locations.folder import Folder, Location
-from yolo_encode.store.manifest import Origin, digest, relative_to
+from yolo_encode.store.manifest import Origin, digest, relative_to, seen_from
 from yolo_encode.store.options import Settings, resolve_settings
 from yolo_encode.support.errors import Damaged, NoStore, UsageError
 from yolo_encode.support.files import Paths, as_list
 from yolo_encode.support.options import declared, flag, option, resolve
 from yolo_encode.support.parallel import Progress
-from yolo_encode.support.text import count, quote
+from yolo_encode.support.text import quote
 
 if TYPE_CHECKING:
     from yolo_encode.core.annotations import Annotations
+
+
+# Findings of these kinds depend on the image files or on the --like store.
+_OUTSIDE_THE_SOURCES = ("skipped", "repeated", "copies")
 
 
 def _parse_device(given: str) -> str:
@@ -58,7 +63,7 @@ class RunOptions:
         "auto, cpu, cuda or cuda:N.", str, default="auto", parse=_parse_device, metavar="DEVICE"
     )
     max_dropped: float | None = option(
-        "Fail if more than this share of the boxes read is invalid, unlisted, tiny or lost.",
+        "Fail if more than this percentage of the boxes read is invalid, unlisted, tiny or lost.",
         float | str,
         parse=_parse_percent,
         metavar="PERCENT",
@@ -73,6 +78,8 @@ class RunOptions:
 
 @dataclass(frozen=True)
 class Request:
+    """A run's options, and its sources, which are found and hashed but not yet parsed."""
+
     output: Location
     run: RunOptions
     settings: Settings
@@ -96,6 +103,16 @@ class Request:
             return None
         paths = [getattr(x, "path", str(x)) for x in (self.like.location, self.output)]
         return None if paths[0] == paths[1] else self.like  # a store may be rebuilt like itself
+
+    def digest_surroundings(self, origins: Sequence[Origin], same_files: SameFiles | None) -> str:
+        """Hash all that decides, besides the key, which file an image has and whether it leaks."""
+        opened, relative = self.opened, partial(relative_to, self.store_path)
+        facts: list[object] = [self.training_store and self.training_store.manifest.key, same_files]
+        for source, search, origin in zip(opened.sources, opened.searches, origins, strict=True):
+            fingerprints = folder_fingerprints(opened.index, search, origin.written_folders)
+            facts.append([x and relative(x) for x in (source.path, search.given, *search.folders)])
+            facts.append({relative(folder): value for folder, value in fingerprints.items()})
+        return digest(facts)
 
 
 def open_request(
@@ -130,12 +147,8 @@ def _remembered_folders(store: Folder) -> dict[Path, Path]:
         return {}
     if manifest.settings.source_format == "Annotations":  # they have no path to know them by
         return {}
-    given = {x.source(store.path): x.search(store.path).given for x in manifest.origins}
-    return {source: Path(folder) for source, folder in given.items() if folder}
-
-
-# Findings of these kinds depend on the image files or on the --like store.
-_OUTSIDE_THE_SOURCES = ("skipped", "repeated", "copies")
+    pairs = ([seen_from(store.path, x) for x in (o.path, o.given_images)] for o in manifest.origins)
+    return {Path(source): Path(folder) for source, folder in pairs if folder}
 
 
 class CleanEntries:
@@ -146,35 +159,28 @@ class CleanEntries:
         self._parsed, self.found = opened.parse(request.progress)
         self._copies: list[Finding] = []
         self.data = self._clean()
-        same_files = self._keep_apart() if request.training_store else None
+        training = request.training_store
+        same_files = self._keep_apart(training) if training else None
 
         self.left_out = digest([x for x in self.data.findings if x.kind in _OUTSIDE_THE_SOURCES])
         self.origins = [
-            Origin.of(source.path, search, found, request.store_path)
-            for source, search, found in zip(
-                opened.sources, opened.searches, self.found, strict=True
-            )
+            Origin.of(request.store_path, source.path, opened.searches[i], self.found[i])
+            for i, source in enumerate(opened.sources)
         ]
-        self.checked_with = digest_surroundings(request, self.origins, same_files)
+        self.checked_with = request.digest_surroundings(self.origins, same_files)
         if (same_files and same_files.pairs) or any(x.chosen_by_size for x in self.found):
-            self.checked_with = (
-                ""  # it rests on files that the store lacks, so each run looks again
-            )
+            self.checked_with = ""  # it rests on files' content, so each run looks again
 
     def paths(self) -> list[str | None]:
         """List where the file of each image of `data` is, or would be."""
-        paths = []
-        for source, found in enumerate(self.found):
-            part = slice(*self.data.sources.searchsorted([source, source + 1]))
-            paths += found.paths(Entries(self.data.label_files[part], self.data.file_names[part]))
-        return paths
+        data = self.data
+        rows = zip(data.sources.tolist(), data.label_files, data.file_names, strict=True)
+        return [self.found[source].path(label, name) for source, label, name in rows]
 
     def hash_files(self) -> list[Lookup]:
-        data, request = self.data, self._request
-        rows = zip(data.sources.tolist(), data.label_files, data.file_names, strict=True)
-        asked = [Lookup(i, self.found[i].name(label, name), None, "") for i, label, name in rows]
-        folders = [found.folder for found in self.found]
-        return look_up(asked, folders, request.settings.exif, request.progress)
+        data, digests = self.data, hash_files(self.paths(), self._request.progress)
+        rows = zip(data.sources.tolist(), data.label_files, data.file_names, digests, strict=True)
+        return [Lookup(i, self.found[i].name(label, name), None, x) for i, label, name, x in rows]
 
     def leave_out(self, causes: dict[int, str]) -> None:
         """Make these images of `data` bad entries, which are refused unless `--skip-bad` is on."""
@@ -194,53 +200,15 @@ class CleanEntries:
         data = self._request.opened.clean(self._parsed, self.found, like_settings)
         return replace(data, findings=data.findings + self._copies)
 
-    def _keep_apart(self) -> SameFiles:
+    def _keep_apart(self, training: Contents) -> SameFiles:
         """Refuse or leave out the training store's images. Return what comparing files gave."""
-        from yolo_encode.formats.cleaning.clean import refusal
-        from yolo_encode.pipeline.leaks import find_leaks
+        from yolo_encode.pipeline import leaks
 
-        data, request = self.data, self._request
-        assert request.training_store
-        leaks = find_leaks(data, self.paths(), request.training_store)
-
-        def findings(kind: str, causes: dict[int, str]) -> list[Finding]:
-            return [
-                Finding(
-                    kind,
-                    int(data.sources[image]),
-                    data.label_files[image],
-                    f"image {quote(data.ids[image])} ({quote(data.file_names[image])}): {cause}",
-                )
-                for image, cause in causes.items()
-            ]
-
-        if leaks.shared and not request.settings.skip_bad:
-            raise refusal(
-                f"This store would share {count(len(leaks.shared), 'image')} of its {len(data):,} "
-                f"with {request.training_store.location}, and scores on images that were trained "
-                "on are too high:",
-                findings("skipped", leaks.shared),
-                [str(source.path) for source in request.opened.sources],
-                "Leave them out with --skip-bad, or keep them with --allow-overlap.",
-            )
-        self._copies = findings("copies", leaks.copies)
-        if leaks.shared or leaks.copies:
-            self.leave_out(leaks.shared)
-        return leaks.same_files
-
-
-def digest_surroundings(
-    request: Request, origins: Sequence[Origin], same_files: SameFiles | None
-) -> str:
-    """Hash all that decides, besides the key, which file an image has and whether it leaks."""
-    opened, store = request.opened, request.store_path
-    facts: list[object] = [
-        request.training_store and request.training_store.manifest.key,
-        same_files,
-    ]
-    for source, search, origin in zip(opened.sources, opened.searches, origins, strict=True):
-        fingerprints = folder_fingerprints(opened.index, search, origin.written_folders)
-        paths = [str(source.path), *search.folders, *filter(None, [search.given])]
-        facts.append([relative_to(store, path) for path in paths])
-        facts.append({relative_to(store, folder): value for folder, value in fingerprints.items()})
-    return digest(facts)
+        shared, same_files = leaks.find_shared(self.data, self.paths(), training)
+        if shared and not self._request.settings.skip_bad:
+            sources = [str(source.path) for source in self._request.opened.sources]
+            raise leaks.refuse_shared(self.data, shared, sources, training)
+        self._copies = leaks.find_copies(self.data, shared, training)
+        if shared or self._copies:
+            self.leave_out(shared)
+        return same_files

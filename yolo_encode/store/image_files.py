@@ -1,26 +1,19 @@
 """The file of each of a store's images, from the record that its build made."""
 
-from __future__ import annotations
-
 import os
+import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, Protocol
 
 from yolo_encode.images.folders import FolderIndex, Search, given_folders
-from yolo_encode.images.locate import (
-    Entries,
-    EntryId,
-    FoundImages,
-    find_duplicates,
-    locate_images,
-)
+from yolo_encode.images.locate import Entries, EntryId, FoundImages, find_duplicates, locate_images
 from yolo_encode.store import schema
 from yolo_encode.store.contents import Contents
 from yolo_encode.store.locations.folder import Folder
-from yolo_encode.store.manifest import strings_in
+from yolo_encode.store.manifest import seen_from
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.files import Paths
 from yolo_encode.support.text import join_truncated, quote
@@ -41,13 +34,27 @@ class PlainColumns:
     def __init__(self, contents: Contents) -> None:
         self.contents = contents
 
-    def strings(self, name: str) -> list[str]:
+    def _read(self, name: str) -> bytes:
         chunk = schema.chunk_of(name)
-        return strings_in(self.contents.read(chunk)) if chunk in self.contents.files else []
+        return self.contents.read(chunk) if chunk in self.contents.files else b""
 
-    def array(self, name: str) -> memoryview:
-        """Read a column of int32, flattened."""
-        return memoryview(self.contents.read(schema.chunk_of(name))).cast("i")
+    def strings(self, name: str) -> list[str]:
+        chunk, width = self._read(name), schema.LENGTH_BYTES
+        total = int.from_bytes(chunk[:width], "little")
+        if len(chunk) == width * (total + 1):
+            return [""] * total
+        strings, end = [], width
+        for _ in range(total):
+            start = end + width
+            end = start + int.from_bytes(chunk[end:start], "little")
+            strings.append(chunk[start:end].decode())
+        return strings
+
+    def array(self, name: str) -> Any:
+        """Read a column of int32: `images/source`, or the pairs of `images/size`."""
+        if name == "images/size":
+            return list(struct.iter_unpack("<2i", self._read(name)))
+        return memoryview(self._read(name)).cast("i")
 
 
 class ImageFiles:
@@ -57,13 +64,15 @@ class ImageFiles:
         self._store, location = store, store.contents.location
         origins = store.contents.manifest.origins
         self._searches = [Search([]) for _ in origins]
-        self._recorded: list[str | None] = [None] * len(origins)
+        self._recorded = [""] * len(origins)
         for i, given in enumerate(given_folders(images, len(origins))):
             if given:
-                self._searches[i] = Search([str(given.absolute())], str(given.absolute()))
+                self._searches[i] = Search([str(given)], str(given))
             elif isinstance(location, Folder):
-                self._searches[i] = origins[i].search(location.path)
-                self._recorded[i] = origins[i].recorded_folder(location.path)
+                origin, path = origins[i], partial(seen_from, location.path)
+                folders = [*map(path, origin.image_folders)]
+                self._searches[i] = Search(folders, path(origin.given_images))
+                self._recorded[i] = path(origin.image_folder)
 
     def find(self, index: int) -> str | None:
         """Return an image's file, or None if it is not there."""
@@ -96,7 +105,7 @@ class ImageFiles:
         paths: list[str | None] = [None] * self._starts[-1]
         for source, (start, stop) in enumerate(pairwise(self._starts)):
             if self._found[source].folder:
-                paths[start:stop] = self._found[source].paths(self._entries(source))
+                paths[start:stop] = map(self._found[source].path, *self._entries(source)[:2])
         return paths
 
     @property
@@ -127,24 +136,24 @@ class ImageFiles:
     def _entries(self, source: int) -> Entries:
         """Read a source's names. They are not kept, so that a worker holds no object for each."""
         part = slice(*self._starts[source : source + 2])
-        names = [self._store.strings(f"images/{x}")[part] for x in ("xml_path", "file_name")]
-        sizes = self._store.array("images/size")
-        return Entries(names[0], names[1], sizes[part] if sizes.ndim == 2 else None)
+        strings = self._store.strings
+        return Entries(strings("images/xml_path")[part], strings("images/file_name")[part])
 
     @cached_property
     def _found(self) -> list[FoundImages]:
         index, settings, found = FolderIndex(), self._store.contents.manifest.settings, []
         for source, (folder, search) in enumerate(zip(self._recorded, self._searches, strict=True)):
+            part = slice(*self._starts[source : source + 2])
             if folder:
-                images = FoundImages(folder)
-                paths = self._store.strings("images/path")[slice(*self._starts[source:][:2])]
-                if any(paths):
+                found.append(FoundImages(folder))
+                if any(paths := self._store.strings("images/path")[part]):
                     rows = zip(*self._entries(source)[:2], paths, strict=True)
-                    images.renamed = {(label, name): path for label, name, path in rows if path}
+                    found[-1].renamed = {(label, name): path for label, name, path in rows if path}
             else:
-                entries = self._entries(source)
-                images = locate_images(index, search, entries, settings.pair_by, settings.exif)
-            found.append(images)
+                entries = self._entries(source)._replace(
+                    sizes=self._store.array("images/size")[part]
+                )
+                found.append(locate_images(index, search, entries, settings.pair_by, settings.exif))
         return found
 
     @cached_property
@@ -162,7 +171,7 @@ class ImageFiles:
             return frozenset(zip(labels.tolist(), map(bytes, xyxy), strict=True))
 
         sources = [*map(self._entries, range(len(self._searches)))]
-        clashes = find_duplicates(sources, self._found, boxes_of).clashes
+        clashes = find_duplicates(sources, self._found, boxes_of)[0]
         return {index_of(entry): index_of(other) for entry, other in clashes.items()}
 
     def _describe(self, index: int) -> str:

@@ -15,7 +15,7 @@ from yolo_encode.core.summary import Lookup, Summary
 from yolo_encode.images.folders import Search
 from yolo_encode.images.locate import FoundImages
 from yolo_encode.store.options import Settings
-from yolo_encode.store.schema import ATTRIBUTE, FORMAT, LENGTH_BYTES
+from yolo_encode.store.schema import ATTRIBUTE, FORMAT
 from yolo_encode.support.errors import Damaged, NoStore, StoreError
 from yolo_encode.support.files import StrPath
 from yolo_encode.support.options import in_use
@@ -56,19 +56,6 @@ def from_lines(lines: Iterable[str], kind: type[Record]) -> list[Record]:
     return msgspec.convert(json.loads(f"[{','.join(lines)}]"), list[kind])  # type: ignore[valid-type]
 
 
-def strings_in(chunk: bytes) -> list[str]:
-    """Read a whole column of strings, without the NumPy that mapping it would import."""
-    total = int.from_bytes(chunk[:LENGTH_BYTES], "little")
-    if len(chunk) == LENGTH_BYTES * (total + 1):
-        return [""] * total
-    strings, end = [], LENGTH_BYTES
-    for _ in range(total):
-        start = end + LENGTH_BYTES
-        end = start + int.from_bytes(chunk[end:start], "little")
-        strings.append(chunk[start:end].decode())
-    return strings
-
-
 class Origin(msgspec.Struct):
     """Where a source and its images were last seen, relative to the store. Not in the key."""
 
@@ -80,29 +67,23 @@ class Origin(msgspec.Struct):
     written_folders: dict[str, list[str]] = {}  # as in `FoundImages`
 
     @classmethod
-    def of(cls, source: Path, search: Search, found: FoundImages, store: Path) -> "Origin":
+    def of(cls, store: Path, source: Path, search: Search, found: FoundImages) -> "Origin":
         given, folder = (x and relative_to(store, x) for x in (search.given, found.folder))
         searched = [relative_to(store, path) for path in search.folders]
         path = relative_to(store, source)
         return cls(path, searched, given, folder, found.count, found.written_folders)
 
-    def source(self, store: Path) -> Path:
-        return Path(_seen_from(store, self.path))
-
-    def search(self, store: Path) -> Search:
-        given = self.given_images and _seen_from(store, self.given_images)
-        return Search([_seen_from(store, folder) for folder in self.image_folders], given)
-
     def recorded_folder(self, store: Path) -> str | None:
-        return self.image_folder and _seen_from(store, self.image_folder)
+        return seen_from(store, self.image_folder) or None
 
 
 def relative_to(store: Path, path: StrPath) -> str:
     return os.path.relpath(os.path.realpath(path), store)
 
 
-def _seen_from(store: Path, path: str) -> str:
-    return os.path.normpath(store / path)
+def seen_from(store: Path, path: str | None) -> str:
+    """Undo `relative_to`. Without a path, the result is empty."""
+    return os.path.normpath(store / path) if path else ""
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -147,12 +128,9 @@ class Manifest(msgspec.Struct, kw_only=True):
 def parse_manifest(root: bytes, store: object) -> Manifest:
     try:
         document = json.loads(root)
-    except (ValueError, RecursionError):
-        raise NoStore(f"{store} is not a yolo-encode store.") from None
-    try:
         fields = document["attributes"][ATTRIBUTE]
         version = int(fields["format"])
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError, RecursionError):
         raise NoStore(f"{store} is not a yolo-encode store.") from None
     if version > FORMAT:
         raise StoreError(

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -21,70 +21,11 @@ from yolo_encode.formats.splits import (
     split_role,
     splits_of_folders,
 )
-from yolo_encode.images.folders import IMAGE_SUFFIXES, FolderIndex, spellings
+from yolo_encode.images.folders import IMAGE_SUFFIXES, FolderIndex, Parts, spellings
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.text import clean_name, join_truncated, quote, read_text
 
-XmlFile = tuple[int, str]  # the number of its root, and its path inside that root
-_Key = tuple[str, ...]  # the distinctive words of its folders, and last its name
-
 _FLAG_OR_COMMENT = re.compile(r"(\s+[-+]?\d)?(\s+#.*)?$")
-
-
-class ListMatcher:
-    """Finds a line's files in a few look-ups, however many folders repeat its name.
-
-    A line and a file agree if the folders of one end with all the folders of the other.
-    """
-
-    def __init__(self, roots: Sequence[Path], files: Iterable[tuple[XmlFile, str]]) -> None:
-        """Index `files`, each with the path under which a list would name it."""
-        self._whole: dict[_Key, list[XmlFile]] = defaultdict(list)
-        self._endings: dict[_Key, list[XmlFile]] = defaultdict(list)
-        self._exact: dict[str, XmlFile] = {}
-        # A source such as data/test is in that split, though its files' paths do not say so.
-        self._roles = [innermost_role(os.path.abspath(root).split(os.sep)) for root in roots]
-        words_of = cache(lambda folder: distinctive_words(folder.split("/")))
-        for file, path in files:
-            folder, _, name = path[:-4].rpartition("/")
-            key = (*words_of(folder), _fold_id(name))
-            self._whole[key].append(file)
-            for start in range(1, len(key)):
-                self._endings[key[start:]].append(file)
-            self._exact[path[:-4]] = file
-
-    def match(self, line: str) -> list[XmlFile]:
-        """Try the line whole, then without a comment or flag, and each without a suffix."""
-        if line.startswith("#"):
-            return self._find([], line)
-        bare = _FLAG_OR_COMMENT.sub("", line, count=1).strip('"')
-        second_column = bare.rpartition(" ")[2] if bare.lower().endswith(".xml") else ""
-        for text in (line, bare, second_column):
-            *folders, name = text.replace("\\", "/").split("/")
-            if files := self._find(folders, name):
-                return files
-            stem, suffix = os.path.splitext(name)
-            if suffix.lower() in (".xml", *IMAGE_SUFFIXES) and (files := self._find(folders, stem)):
-                return files
-        return []
-
-    def _find(self, folders: list[str], name: str) -> list[XmlFile]:
-        key = (*distinctive_words(folders), _fold_id(name))
-        if files := self._whole.get(key) or self._endings.get(key):
-            # Spelling settles it between xml/a and labels/a, or a and A.
-            exact = len(self._roles) == 1 and self._exact.get("/".join([*folders, name]))
-            return [exact] if exact else files
-        line_role = innermost_role(folders)
-        for start in range(1, len(key)):  # the file may have fewer folders than the line
-            if files := self._whole.get(key[start:]):
-                if line_role is None or start < len(key) - 1:
-                    return files
-                return [file for file in files if self._roles[file[0]] in (None, line_role)]
-        return []
-
-
-def _fold_id(name: str) -> str:
-    return name.lower() if name.isascii() and name.isalnum() else clean_name(name).lower()
 
 
 @dataclass(eq=False)
@@ -96,7 +37,6 @@ class Root:
     lists: dict[str, Path]
     files: list[str] = field(default_factory=list)  # relative to the source, with `/`
     selected: dict[str, None] = field(default_factory=dict)  # those in the splits, in order
-    list_texts: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
     @property
@@ -135,11 +75,8 @@ class VocFolder:
         self.taken = len(selected)
         self.files, self.unread = (selected + rest, []) if read_all else (selected, rest)
         self.contents = self.read(self.files)
-        self.digest = digest_of(
-            [self.taken, [text for root in roots for text in root.list_texts]],
-            [*self.files, "", *self.every_file, *(text for _, _, text in notes)],
-            self.contents,
-        )
+        texts = [*self.every_file, *self.problems, *(text for _, _, text in notes)]
+        self.digest = digest_of(self.taken, [*self.files, "", *texts], self.contents)
 
     def read(self, files: list[str]) -> list[bytes | str]:
         folder = f"{self.path}/"
@@ -197,7 +134,7 @@ def _find_roots(index: FolderIndex, source: Path) -> list[Root]:
 
 def _split_lists(index: FolderIndex, root: str) -> dict[str, Path]:
     """Find `ImageSets/Main/*.txt`, by name. Some tools leave out `Main`."""
-    folders = (index.find_folder(root, parts) for parts in (["ImageSets"], ["ImageSets", "Main"]))
+    folders = (index.find(root, parts) for parts in (["ImageSets"], ["ImageSets", "Main"]))
     return {
         name[:-4]: Path(folder, name)
         for folder in filter(None, folders)
@@ -243,21 +180,74 @@ def _select(split: str, sources: list[list[Root]]) -> None:
 
 def _select_listed(path: Path, roots: Sequence[Root]) -> None:
     """Add each line of a list to the selection of the root that has its XML file."""
-    files = [(number, name) for number, root in enumerate(roots) for name in root.files]
-    if len(roots) > 1:
-        seen = SeenFiles()
-        files = [(i, name) for i, name in files if seen.add(f"{roots[i].source}/{name}")]
-    # With one root, its own name need not be the one that the list was written under.
-    start = len(roots[0].prefix) if len(roots) == 1 else 0
-    matcher = ListMatcher([root.path for root in roots], ((x, x[1][start:]) for x in files))
-    roots[0].list_texts.append(text := read_text(path))
-    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
-        matches = matcher.match(line)
-        if len(matches) == 1:
-            roots[matches[0][0]].selected[matches[0][1]] = None
+    matcher = _ListMatcher(roots)
+    for number, line in enumerate(map(str.strip, read_text(path).splitlines()), 1):
+        if len(matches := matcher.match(line)) == 1:
+            root, name = matches[0]
+            root.selected[name] = None
         elif line and not line.startswith("#"):
-            names = join_truncated([name for _, name in matches[:3]]) + " or more" * (
-                len(matches) > 3
-            )
-            cause = f"could be {names}: add its folder" if matches else "has no XML file"
+            names = join_truncated([name for _, name in matches[:3]])
+            more = " or more" if len(matches) > 3 else ""
+            cause = f"could be {names}{more}: add its folder" if matches else "has no XML file"
             roots[0].problems.append(f"{path.name}, line {number}: {quote(line)} {cause}")
+
+
+class _ListMatcher:
+    """Finds the XML files of a list's line in a few look-ups, however many folders have its name.
+
+    A line and a file agree if the folders of one end with all the folders of the other. So a key
+    is the distinctive words of the folders, and last the name.
+    """
+
+    def __init__(self, roots: Sequence[Root]) -> None:
+        self._whole: dict[Parts, list[tuple[Root, str]]] = defaultdict(list)
+        self._endings: dict[Parts, list[tuple[Root, str]]] = defaultdict(list)
+        self._exact: dict[str, tuple[Root, str]] = {}
+        # A source such as data/test is in that split, though its files' paths do not say so.
+        self._roles = {x: innermost_role(os.path.abspath(x.path).split("/")) for x in roots}
+        words_of, seen = cache(lambda folder: distinctive_words(folder.split("/"))), SeenFiles()
+        for root, path in ((x, path) for x in roots for path in x.files):
+            if len(roots) == 1:  # its name need not be the one that the list was written under
+                self._exact[listed := path[len(root.prefix) : -4]] = root, path
+            elif seen.add(f"{root.source}/{path}"):
+                listed = path[:-4]
+            else:
+                continue
+            folder, _, name = listed.rpartition("/")
+            key = (*words_of(folder), _fold_id(name))
+            self._whole[key].append((root, path))
+            for start in range(1, len(key)):
+                self._endings[key[start:]].append((root, path))
+
+    def match(self, line: str) -> list[tuple[Root, str]]:
+        """Try the line whole, then without a comment or flag, and each without a suffix."""
+        if line.startswith("#"):
+            return self._find([], line)
+        bare = _FLAG_OR_COMMENT.sub("", line, count=1).strip('"')
+        second_column = bare.rpartition(" ")[2] if bare.lower().endswith(".xml") else ""
+        for text in (line, bare, second_column):
+            *folders, name = text.replace("\\", "/").split("/")
+            if files := self._find(folders, name):
+                return files
+            stem, suffix = os.path.splitext(name)
+            if suffix.lower() in (".xml", *IMAGE_SUFFIXES) and (files := self._find(folders, stem)):
+                return files
+        return []
+
+    def _find(self, folders: list[str], name: str) -> list[tuple[Root, str]]:
+        key = (*distinctive_words(folders), _fold_id(name))
+        if files := self._whole.get(key) or self._endings.get(key):
+            # Spelling settles it between xml/a and labels/a, or a and A.
+            exact = self._exact.get("/".join([*folders, name]))
+            return [exact] if exact else files
+        line_role = innermost_role(folders)
+        for start in range(1, len(key)):  # the file may have fewer folders than the line
+            if files := self._whole.get(key[start:]):
+                if line_role is None or start < len(key) - 1:
+                    return files
+                return [file for file in files if self._roles[file[0]] in (None, line_role)]
+        return []
+
+
+def _fold_id(name: str) -> str:
+    return name.lower() if name.isascii() and name.isalnum() else clean_name(name).lower()

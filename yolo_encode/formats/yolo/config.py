@@ -37,7 +37,7 @@ class Config:
 
     index: FolderIndex
     path: Path  # the file, or else that folder
-    home: str  # the folder, as an absolute path without links
+    home: str  # the folder, as an absolute path
     root: str = ""  # what the splits' paths start from
     splits: dict[str, list[str]] = field(default_factory=dict)
     names: Value | None = None  # a string is the path of a file
@@ -52,11 +52,11 @@ class Config:
         """Find a path as it is written, or else shortened, as it may be from another machine."""
         # Roboflow writes ../train/images, and means the folder beside its data.yaml.
         is_roboflow = parts[:1] == ("..",) and not self.root
-        if is_roboflow and (beside := self.index.find(self.home, parts[1:])):
+        if is_roboflow and (beside := self.index.find(self.home, parts[1:], or_file=True)):
             return beside
         if (found := self._find_whole(parts)) or (split and self._root_has_data):
             return found
-        tails = (self.index.find(self.home, tail) for tail in self.tails(parts, split))
+        tails = (self.index.find(self.home, x, or_file=True) for x in self.tails(parts, split))
         return next(filter(None, tails), None)
 
     def tails(self, parts: Parts, split: str) -> Iterator[Parts]:
@@ -71,7 +71,7 @@ class Config:
         """Look from the dataset's folder, and then from where trainers are run."""
         above = os.path.dirname(self.home)
         bases = self.home, f"{self.home}/datasets", above, f"{above}/datasets"
-        return next(filter(None, (self.index.find(base, parts) for base in bases)), None)
+        return next(filter(None, (self.index.find(x, parts, or_file=True) for x in bases)), None)
 
     @cached_property
     def _split_paths(self) -> set[Parts]:
@@ -113,7 +113,10 @@ def _config_in_folder(index: FolderIndex, source: Path) -> Config:
         if any(map(is_image, files)):
             image_folders.append(source / prefix)
     if not found:
-        return Config(index, source, home)
+        # A link `v2/images` to `v1/images` goes with `v2/labels`.
+        written = os.path.abspath(source)
+        is_half = ".." not in source.parts and {"images", "labels"} & {*written.split("/")[-2:]}
+        return Config(index, source, written if is_half else home)
     if len(found) == 1 and all(folder.is_relative_to(found[0].parent) for folder in image_folders):
         return _read_config(index, found[0])
     names = [str(path.relative_to(source)) for path in found]
@@ -175,7 +178,7 @@ def _is_split(key: str) -> bool:
 
 def _names_images(config: Config, key: str, written: str) -> bool:
     """Recognise a split by any name, such as CVAT's `day2: day2.txt` or `day2: images/day2`."""
-    path = config.index.find(config.home, config.full_path(written)) or ""
+    path = config.index.find(config.home, config.full_path(written), or_file=True) or ""
     if os.path.isdir(path):
         parts = [part.lower() for part in path_parts(written)]
         return key in parts and "images" in parts and bool(distinctive_words([key]))

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from functools import cache
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from yolo_encode.support.errors import InputError
 from yolo_encode.support.text import clean_name, count, quote, read_text, to_text
 
 _IMAGES_IN_NAME = re.compile(r"(?<![a-z])(jpeg)?(image|img)s?(?![a-z])", re.I)
-_STARTS_AS_LABELS = re.compile(r"\s*\Z|\s*\d[\d.]*([ \t,;]+[-+\d.e]+){4}")
+_STARTS_AS_LABELS = re.compile(r"(\s|#.*)*+(\Z|\d[\d.]*([ \t,;]+[-+\d.e]+){4})")
 _NAME_FILES = ("obj.names", "classes.txt", "classes.names", "_darknet.labels")
 
 
@@ -44,8 +45,7 @@ class LabelFinder:
 
     def pair(self, folder: str, names: Sequence[str], homes: Sequence[str]) -> list[str]:
         """Return each image's label file, if any. `homes` are where the dataset puts `folder`."""
-        stems = self._stems(folder)
-        beside = [home for home in homes if home == folder]
+        stems, beside = self._stems(folder), [folder] if folder in homes else []
         label_folders = [*filter(None, [self._label_folder(homes, stems)]), *beside]
         self.folders |= dict.fromkeys([*label_folders, folder])
         usual = self._texts(label_folders[0]) if label_folders else {}
@@ -59,7 +59,16 @@ class LabelFinder:
                         return path
             return ""
 
-        return [usual.get(stem(name)) or unusual(name) for name in names]
+        return [usual.get(name.rpartition(".")[0]) or unusual(name) for name in names]
+
+    def misplaced(self, folder: str, names: Sequence[str]) -> list[str]:
+        """Find text files with these images' names in a folder such as `label` beside `images`."""
+        parent, name = os.path.split(folder)
+        if name.lower() != "images" or self._index.find(parent, ["labels"]):
+            return []
+        siblings = self._index.listing(parent).folders
+        texts = [self._texts(path) for x in siblings if not self._stems(path := f"{parent}/{x}")]
+        return [files[key] for files in texts for key in map(stem, names) if key in files]
 
     def _label_folder(self, homes: Sequence[str], stems: set[str]) -> str | None:
         """Try a folder that mirrors the images', the images' own, and one shared `labels`."""
@@ -86,7 +95,7 @@ class LabelFinder:
         ]
         depths = (len(path_parts(base)) for base in self._up_to_home(folder))
         paths += [(*parts[:depth], "labels", *parts[depth:]) for depth in depths]
-        for found in filter(None, (self._index.find_folder("", path) for path in paths)):
+        for found in filter(None, (self._index.find("", path) for path in paths)):
             if not self._only_in_home or is_inside(found, self._home):
                 yield found
 
@@ -96,7 +105,7 @@ class LabelFinder:
             yield (folder := os.path.dirname(folder))
 
     def _image_stems(self, folder: str) -> set[str]:
-        return {stem(name) for name in self._index.listing(folder).files if is_image(name)}
+        return {x.rpartition(".")[0] for x in self._index.listing(folder).files if is_image(x)}
 
     def _text_files(self, folder: str) -> dict[str, str]:
         names = self._index.listing(folder).files
@@ -107,7 +116,7 @@ def is_inside(path: str, folder: str) -> bool:
     return os.path.join(path, "").startswith(os.path.join(folder, ""))
 
 
-def class_names(config: Config, folders: Iterable[str]) -> dict[int, str]:
+def class_names(config: Config, folders: Collection[str]) -> dict[int, str]:
     """Return the names by their numbers, from the configuration or from files near `folders`."""
     files = _name_files(config, folders)
     if config.names is None:
@@ -117,11 +126,13 @@ def class_names(config: Config, folders: Iterable[str]) -> dict[int, str]:
         differing = [path for path, x in files.items() if x != files[longest][: len(x)]]
     else:
         longest, names = str(config.path), _declared_names(config)
-        declared = set(names.values())
+        declared = {name.lower() for name in names.values()}
         differing = [
             path
-            for path, listed in files.items()
-            if any(name in declared and name != names.get(i) for i, name in enumerate(listed))
+            for path, listed in ((path, [*map(str.lower, x)]) for path, x in files.items())
+            # A file that is not among the labels may be another dataset's.
+            if os.path.dirname(path) in folders or declared == set(listed)
+            if any(x in declared and x != names.get(i, "").lower() for i, x in enumerate(listed))
         ]
     if differing:
         raise InputError(
@@ -158,15 +169,14 @@ def _declared_names(config: Config) -> dict[int, str]:
     return {number: clean_name(names[number]) for number in sorted(names)}
 
 
-def _name_files(config: Config, used: Iterable[str]) -> dict[str, list[str]]:
+def _name_files(config: Config, used: Collection[str]) -> dict[str, list[str]]:
     """Read the files of names in the folders `used`, and on the way there from the dataset's."""
-    # Declared names yield to no file, but must agree with one that lies among the labels.
-    is_declared = config.names is not None
-    folders = dict.fromkeys(used if is_declared else [config.home])
-    for folder in () if is_declared else used:
+    is_declared, folders = config.names is not None, {config.home: None}
+    for folder in used:
         top = os.path.commonpath([config.home, folder])
-        folders |= {str(x): None for x in (folder, *Path(folder).parents) if is_inside(str(x), top)}
-    files = {}
+        while folder not in folders and is_inside(folder, top):
+            folders[folder], folder = None, os.path.dirname(folder)
+    files: dict[str, list[str]] = {}
     for folder in folders:
         names = [x for x in config.index.listing(folder).files if x[-1] in "sStT" and x[0] != "."]
         by_name = {name.lower(): f"{folder}/{name}" for name in sorted(names)}
@@ -176,16 +186,17 @@ def _name_files(config: Config, used: Iterable[str]) -> dict[str, list[str]]:
             raise InputError(f"{folder} has several .names files. Call the right one obj.names.")
         if not paths and (path := by_name.get("labels.txt")) and not holds_labels(path):
             paths = [] if is_image(read_text(Path(path)).strip()) else [path]  # makesense.ai's
-        if len(paths) == 1:
-            files[paths[0]] = _read_names(paths[0], check=not is_declared)
+        # Beside declared names, a broken file contradicts nothing.
+        with suppress(InputError) if is_declared else nullcontext():
+            files |= {path: _read_names(path) for path in paths if len(paths) == 1}
     return files
 
 
-def _read_names(path: str, check: bool = True) -> list[str]:
+def _read_names(path: str) -> list[str]:
     names = [clean_name(line) for line in clean_name(read_text(Path(path))).splitlines()]
-    if check and not names:
+    if not names:
         raise InputError(f"{path} is empty. It should have a class name on each line.")
-    if check and "" in names:
+    if "" in names:
         raise InputError(
             f"{path}: a blank line follows {quote(names[names.index('') - 1])}, so the later "
             "classes' numbers are unsure. Remove it, or write a name there."

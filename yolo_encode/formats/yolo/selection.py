@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ from yolo_encode.images.folders import (
     path_parts,
     stem,
 )
-from yolo_encode.images.locate import best_match, split_folders
+from yolo_encode.images.locate import best_match, group_by_folder
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.text import clean_name, quote, read_text
 
@@ -48,12 +48,22 @@ class Selection:
 
     def __init__(self, config: Config, images: Path | None, splits: Sequence[str]) -> None:
         self.config, self._index, self._home = config, config.index, config.home
-        self._images = str(images.resolve()) if images else self._images_beside_labels()
+        self._tree = cache(self._walk)
+        tree = self._tree(self._home) if config.path.is_dir() else {}
+        has_no_images = bool(tree) and not _image_folders(tree)
+        if not images and has_no_images:  # a source such as labels/val goes with images/val
+            beside = re.sub(r"(?i)/labels?(?=/|\Z)", "/images", self._home)
+            self._images = self._index.find("", path_parts(beside)) if beside != self._home else ""
+        else:
+            self._images = str(images or "")
         # A folder of labels that the user named never yields to other labels near the images.
-        self._is_label_folder = bool(self._images and config.path.is_dir()) and any(
-            holds_labels(path) for path in self._text_files(self._home, self._tree(self._home))
+        self.is_label_folder = bool(self._images) and (
+            has_no_images or any(map(holds_labels, _text_files(self._home, tree)))
         )
-        self.labels = LabelFinder(self._index, self._home, self._is_label_folder)
+        # This has all of the images, for splits that the dataset does not name.
+        root = self._index.find(self._home, path_parts(config.root))
+        self._top = self._images or root or self._home
+        self.labels = LabelFinder(self._index, self._home, self.is_label_folder)
         self.entries: list[Entry] = []
         self.unlabelled: list[Entry] = []  # of paths that the dataset lists, and that have no label
         self.problems: list[str] = []
@@ -68,33 +78,16 @@ class Selection:
             else:
                 for name in config.splits:
                     self._add(self._take_declared(name, must_exist=False))
-        self.orphans = self._find_orphans()
 
-    def _find_orphans(self) -> list[str]:
-        """List the label files in the folders taken that no image has."""
         claimed = {entry.label for entry in self.entries}
         left = [path for path in self._texts if path not in claimed and holds_labels(path)]
         real = {os.path.realpath(label) for label in claimed if label} if left else set()
-        return [path for path in left if os.path.realpath(path) not in real]
+        self.orphans = [path for path in left if os.path.realpath(path) not in real]
 
     def _add(self, entries: list[Entry]) -> None:
-        """Splits form a union. Within one, an image comes as often as it is listed."""
+        """Add a split to the union. Within one split, an image comes as often as it is listed."""
         known = {entry.image for entry in self.entries}
         self.entries += [entry for entry in entries if entry.image not in known]
-
-    def _images_beside_labels(self) -> str | None:
-        """For a source such as `labels/val`, find `images/val`."""
-        if not self.config.path.is_dir() or self._image_folders(self._tree(self._home)):
-            return None
-        parts = [re.sub(r"(?i)\Alabels?\Z", "images", part) for part in path_parts(self._home)]
-        found = self._index.find_folder("", parts)
-        return None if found == self._home else found
-
-    @cached_property
-    def _top(self) -> str:
-        """The folder with all of the images, for splits that the dataset does not name."""
-        root = self._index.find_folder(self._home, path_parts(self.config.root))
-        return self._images or root or self._home
 
     def _names(self) -> set[str]:
         """Name the splits, and say so where one is of test images, as `valid = test.txt` is."""
@@ -105,7 +98,7 @@ class Selection:
             names.add(f"{split} (of test images)" if is_hidden else split)
         if names:
             return names
-        folders = self._image_folders(self._tree(self._top))
+        folders = _image_folders(self._tree(self._top))
         return splits_of_folders(folders) | set(filter(split_role, self._lists()))
 
     def _lists(self) -> dict[str, Path]:
@@ -123,25 +116,28 @@ class Selection:
         tree = self._tree(self._top)
         found = select_split(source, split, self._lists(), tree)
         if isinstance(found, Path):
-            return self._take_list(str(found), split)
-        if self._image_folders(tree := {folder: tree[folder] for folder in sorted(found)}):
-            return self._take_folder(self._top, (), tree, split)
-        if os.path.isfile(split):
-            return self._take_list(os.path.abspath(split), stem(split))
-        raise no_such_split(split, str(source), self._names())
+            entries = self._take_list(str(found), split)
+        elif _image_folders(tree := {folder: tree[folder] for folder in sorted(found)}):
+            entries = self._take_folder(self._top, (), tree, split)
+        elif os.path.isfile(split):
+            entries = self._take_list(os.path.abspath(split), stem(split))
+        else:
+            raise no_such_split(split, str(source), self._names())
+        return self._check_labelled(entries, split)
 
     def _take_declared(self, split: str, must_exist: bool) -> list[Entry]:
         """Take the folders, lists and images that the configuration gives for a split."""
         entries, config = [], self.config
+        is_alone = len({tuple(paths) for paths in config.splits.values()}) == 1
         for written in config.splits[split]:
             parts = config.full_path(written)
-            path = self._find_declared(split, parts) or ""
+            path = self._find_declared(split, parts, is_alone) or ""
             if is_image(path) and os.path.isfile(path):
                 folder, name = os.path.split(path)
                 entries += self._pair(folder, [name], self._homes(parts[:-1], folder))
             elif os.path.isfile(path):
                 entries += self._check_labelled(self._take_list(path, split), written)
-            elif path and self._image_folders(tree := self._tree(path)):
+            elif path and _image_folders(tree := self._tree(path)):
                 entries += self._check_labelled(self._take_folder(path, parts, tree), written)
             else:
                 root = f" under {quote(config.root, 200)}" if config.root else ""
@@ -154,14 +150,13 @@ class Selection:
                 self.problems.append(problem)
         return entries
 
-    def _find_declared(self, split: str, parts: Parts) -> str | None:
+    def _find_declared(self, split: str, parts: Parts, is_alone: bool) -> str | None:
         config = self.config
         if not self._images or (parts and is_text(parts[-1])):
             return config.find(parts, split)
-        tails = [tail for tail in (parts, *config.tails(parts, split)) if tail]
-        inside = (self._index.find(self._images, x) for x in tails if x[0] != "/" and ".." not in x)
+        tails = [x for x in (parts, *config.tails(parts, split)) if x and {"/", ".."}.isdisjoint(x)]
+        inside = (self._index.find(self._images, tail, or_file=True) for tail in tails)
         # The folder itself must not hold other splits' images, which would pass for background.
-        is_alone = len({tuple(paths) for paths in config.splits.values()}) == 1
         is_named = split_role(split) in map(split_role, path_parts(self._images)[-2:])
         return next(filter(None, inside), self._images if is_alone or is_named else None)
 
@@ -170,7 +165,7 @@ class Selection:
         if not entries or any(entry.label for entry in entries):
             return entries
         mirror = next(self.labels.mirrors(os.path.dirname(entries[0].image)), None)
-        if mirror and not any(self._index.listing(mirror)):
+        if mirror and not any(self._tree(mirror).values()):
             return entries
         self.unlabelled += entries
         self.problems.append(
@@ -189,7 +184,7 @@ class Selection:
                 _images_among(tree[folder]),
                 [_join(home, folder) for home in homes],
             )
-            for folder in self._image_folders(tree)
+            for folder in _image_folders(tree)
         }
         # Beside `images`, a folder with no labels is someone's plots or masks.
         top_name = os.path.basename(top)
@@ -202,36 +197,35 @@ class Selection:
         ]
 
         mirrors = [mirror for home in homes for mirror in self.labels.mirrors(home)]
-        for base in [*mirrors[:1], self._home if self._is_label_folder else top]:
+        for base in [*mirrors[:1], self._home if self.is_label_folder else top]:
             texts = self._tree(base)
             if split:
                 inside = select_split(self.config.path, split, {}, texts)
                 texts = {folder: texts[folder] for folder in texts if folder in inside}
-            self._texts |= dict.fromkeys(self._text_files(base, texts))
+            self._texts |= dict.fromkeys(_text_files(base, texts))
         return entries
 
     def _take_list(self, path: str, split: str) -> list[Entry]:
         texts = map(clean_name, read_text(Path(path)).splitlines())
         lines = [(i, text) for i, text in enumerate(texts, 1) if text and not text.startswith("#")]
-        names = split_folders([text.strip('"') for _, text in lines])
+        names = group_by_folder([text.strip('"') for _, text in lines])
         search = self._list_search(path, split)
 
         def keeps_split(layout: Layout) -> bool:
             """Keep `/old/val/1.png` from becoming `images/1.png`."""
-            dropped = path_parts(next(iter(names)))[: layout.dropped]
-            kept = path_parts(layout.base) + path_parts(next(iter(names)))[layout.dropped :]
-            role = split_role(split)
+            parts, role = path_parts(next(iter(names), "")), split_role(split)
+            dropped, rest = parts[: layout.dropped], parts[layout.dropped :]
+            kept = path_parts(layout.base) + rest
             return not role or role not in map(split_role, dropped) or role in map(split_role, kept)
 
         layouts = list_layouts(self._index, search, "", names)
-        match = best_match(
-            self._index, filter(None if search.given else keeps_split, layouts), names
-        )
+        layouts = layouts if search.given else [*filter(keeps_split, layouts)]
+        match = best_match(self._index, layouts, names)
         entries: dict[int, Entry] = {}
         for written, (indices, _) in names.items():
-            found = [i for i in indices or range(len(lines)) if i not in match.missing]
+            found = [i for i in indices if i not in match.missing]
             if found and match.files:
-                folder = os.path.normpath(f"{match.base}/{os.path.dirname(match.names[found[0]])}")
+                folder = os.path.normpath(f"{match.base}/{match.names[found[0]]}/..")
                 images = [os.path.basename(match.names[i]) for i in found]
                 homes = self._homes(path_parts(written), folder)
                 entries.update(zip(found, self._pair(folder, images, homes), strict=True))
@@ -246,7 +240,7 @@ class Selection:
         if self._images:
             return Search([self._images], self._images)
         usual = [("images", split), (split, "images"), (split,), ("images",), ("JPEGImages",)]
-        inner = [self._index.find_folder(self._home, parts) for parts in usual]
+        inner = [self._index.find(self._home, parts) for parts in usual]
         folders = filter(None, [os.path.dirname(path), self._home, self._top, *inner])
         return Search(list(dict.fromkeys(folders)))
 
@@ -254,28 +248,31 @@ class Selection:
         """List where the dataset puts these images. Their labels stay there under `--images`."""
         if not self._images:
             return [folder]
-        tails = [written[start:] for start in range(len(written))] or [(), ("images",)]
+        tails = [written[start:] for start in range(len(written) + self.is_label_folder)]
+        tails = tails if written else [(), ("images",)]
         if not self.config.root:  # Roboflow's ../ means the dataset's own folder
             tails.sort(key=lambda tail: tail[:1] == ("..",))
         homes = [os.path.normpath(os.path.join(self._home, *tail)) for tail in tails]
-        is_foreign = self._is_label_folder or not self.config.path.is_dir()
+        is_foreign = self.is_label_folder or not self.config.path.is_dir()
         return homes if is_foreign and not is_inside(folder, self._home) else [*homes, folder]
 
     def _pair(self, folder: str, names: list[str], homes: list[str]) -> list[Entry]:
         labels = self.labels.pair(folder, names, homes)
+        if not any(labels) and not self.is_label_folder:
+            self._texts |= dict.fromkeys(self.labels.misplaced(folder, names))
         return [Entry(f"{folder}/{name}", label) for name, label in zip(names, labels, strict=True)]
 
-    def _tree(self, top: str) -> Tree:
+    def _walk(self, top: str) -> Tree:
         return dict(sorted((prefix[:-1], files) for prefix, _, files in self._index.walk(top)))
 
-    @staticmethod
-    def _image_folders(tree: Tree) -> list[str]:
-        return [folder for folder, files in tree.items() if any(map(is_image, files))]
 
-    @staticmethod
-    def _text_files(top: str, tree: Tree) -> list[str]:
-        folders = ((_join(top, folder), files) for folder, files in tree.items())
-        return [f"{path}/{x}" for path, files in folders for x in sorted(filter(is_text, files))]
+def _image_folders(tree: Tree) -> list[str]:
+    return [folder for folder, files in tree.items() if any(map(is_image, files))]
+
+
+def _text_files(top: str, tree: Tree) -> list[str]:
+    folders = ((_join(top, folder), files) for folder, files in tree.items())
+    return [f"{path}/{x}" for path, files in folders for x in sorted(filter(is_text, files))]
 
 
 def _images_among(files: list[str]) -> list[str]:

@@ -15,6 +15,7 @@ from yolo_encode.formats.files import (
     suggest_command,
 )
 from yolo_encode.formats.options import ReadOptions
+from yolo_encode.formats.splits import innermost_role
 from yolo_encode.formats.yolo.config import open_config
 from yolo_encode.formats.yolo.labels import class_names, is_text
 from yolo_encode.formats.yolo.selection import Entry, Selection
@@ -33,7 +34,7 @@ class YoloSet:
         config, entries = self.config, selection.entries
         self.names = class_names(config, whole.labels.folders)
         images, labels = [x.image for x in entries], [x.label for x in entries]
-        folders = {os.path.dirname(image) for image in images} or {config.home}
+        folders = {image.rpartition("/")[0] or "/" for image in images} or {config.home}
         self.image_folder: Path | None = Path(top := os.path.commonpath(folders))
         self.file_names, self.label_files = _relative(images, top), _relative(labels, config.home)
         self.contents = [read_label_file(label) if label else b"" for label in labels]
@@ -71,7 +72,7 @@ class YoloSet:
         return ids
 
     def _bad_images(self, entries: list[Entry]) -> dict[int, str]:
-        uses, causes = Counter(entry.label for entry in set(entries)), {}
+        uses, causes = Counter(dict(entries).values()), {}
         for i, (image, label) in enumerate(entries):
             if label and uses[label] > 1:
                 causes[i] = f"{quote(self.file_names[i], 200)} shares it with another image"
@@ -112,16 +113,18 @@ def _refuse_unpaired(selection: Selection) -> None:
     files = [prefix + name for prefix, _, names in config.index.walk(config.home) for name in names]
     stems, orphans = {stem(entry.image): entry.image for entry in entries}, selection.orphans
     advice = suggest_command(files, "yolo")
-    if entries and (labels := [x for x in files if is_text(x) and stem(x) in stems]):
-        folders = (
-            os.path.dirname(f"{config.home}/{labels[0]}"),
-            os.path.dirname(stems[stem(labels[0])]),
-        )
-        command = "yolo {} --images {}".format(*(shlex.quote(os.path.relpath(x)) for x in folders))
-        advice = f" If {printable(labels[0])} is one, run `yolo-encode {printable(command)}`."
+    texts = (f"{config.home}/{x}" for x in files if is_text(x) and stem(x) in stems)
+    pairs = ([os.path.dirname(x) for x in (text, stems[stem(text)])] for text in texts)
+    # The labels of another split may have the same names.
+    pairs = (x for x in pairs if len({innermost_role(y.split("/")) for y in x} - {None}) < 2)
+    if folders := next(pairs, None):
+        labels, images = (printable(shlex.quote(os.path.relpath(x))) for x in folders)
+        advice = f" If they are in {labels}, run `yolo-encode yolo {labels} --images {images}`."
     elif entries and orphans:
         label, image = (quote(os.path.basename(x), 200) for x in (orphans[0], entries[0].image))
         advice = f" Their names must agree, but one label is {label}, and one image {image}."
+    elif entries and selection.is_label_folder:
+        advice = f" With --images, they must be in the source.{advice}"
     elif orphans:
         raise InputError(
             f"{source} has label files, but no images, which give the boxes their sizes. "
