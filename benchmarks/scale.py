@@ -13,10 +13,10 @@ from benchmarks.workspace import Workspace
 
 
 def _read_everything(cache: yolo_encode.Cache, pipe: Connection) -> None:
+    before = psutil.Process().memory_full_info().uss
     for start in range(0, len(cache), 256):
         cache.rows(range(start, min(start + 256, len(cache))))
-    pipe.send(None)
-    pipe.recv()  # stay until measured
+    pipe.send(psutil.Process().memory_full_info().uss - before)
 
 
 def scale(space: Workspace) -> None:
@@ -30,15 +30,11 @@ def scale(space: Workspace) -> None:
     readers = [context.Process(target=_read_everything, args=(cache, end)) for _, end in pipes]
     for reader in readers:
         reader.start()
-    for pipe, _ in pipes:
-        pipe.recv()
-    # Proportional set size divides each shared page among the processes that map it.
-    maps = [m for reader in readers for m in psutil.Process(reader.pid).memory_maps()]
-    resident = sum(m.pss for m in maps if "/table/" in m.path)
-    for (pipe, _), reader in zip(pipes, readers, strict=True):
-        pipe.send(None)
+    private = sum(pipe.recv() for pipe, _ in pipes)
+    for reader in readers:
         reader.join()
     size = cache.all_rows().table.nbytes
+    resident = size + private  # the page cache holds the file once
     cells = f"{resident / 1e9:.2f} GB", f"the rows' file: {size / 1e9:.2f} GB"
     row(
         "Eight readers of all its rows, together", *cells, f"{resident / size:.2f} copies", "1 copy"

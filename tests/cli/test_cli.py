@@ -136,9 +136,9 @@ def test_users_text_cannot_steer_the_terminal(tmp_path, out):
 
 def test_a_progress_bar_shows_only_on_a_terminal(out):
     slow = (
-        "import time; from yolo_encode.pipeline import batching; targets.CPU_PAIRS = 200\n"
-        "encode = targets.Job._encode\n"
-        "targets.Job._encode = lambda *args: time.sleep(0.3) or encode(*args)"
+        "import time; from yolo_encode.pipeline import targets; targets.CPU_PAIRS = 200\n"
+        "encode = targets.EncodeJob._encode\n"
+        "targets.EncodeJob._encode = lambda *args: time.sleep(0.3) or encode(*args)"
     )
     command = [*COCO, "-o", out, "--force", "--device", "cpu"]
     assert finish(start(*command, before=slow))[2] == ""

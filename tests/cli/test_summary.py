@@ -110,3 +110,9 @@ def test_the_summary_accounts_for_tiles(tmp_path, out):
         "a larger --tile or --tile-overlap",
     ):
         assert words in text
+
+
+@pytest.mark.parametrize("source", ["yolo", "yolo/data.yaml"])
+def test_a_finding_outside_its_source_has_a_tidy_path(out, source):
+    text = run("yolo", SAMPLE / source, "--split", "train", "-o", out).stdout
+    assert f"    {SAMPLE / 'labels/scene03.txt'}: it is empty" in text

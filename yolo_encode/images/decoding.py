@@ -2,7 +2,7 @@
 
 import os
 from io import BytesIO
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
@@ -59,9 +59,7 @@ def decode(source: ImageSource, exif: str = "apply", at_least: Size | None = Non
     if isinstance(source, str | os.PathLike):
         try:
             with headers.open_image(source) as file:
-                headers.parse_header(file)  # it refuses a huge image before the rest is read
-                file.seek(0)
-                return decode_bytes(file.read(), exif, at_least)
+                return _decode_file(file, exif, at_least)
         except NotAnImage as error:
             name = printable(os.fspath(source))
             raise InputError(f"{name} {headers.unreadable(error)}. Replace it.") from None
@@ -86,10 +84,17 @@ def _is_unread_file(source: ImageSource) -> bool:
 
 def decode_bytes(data: bytes, exif: str, at_least: Size | None) -> DecodedImage:
     """Decode a file's content as `decode` does, or raise NotAnImage."""
-    header = headers.parse_header(file := BytesIO(data))
+    return _decode_file(BytesIO(data), exif, at_least)
+
+
+def _decode_file(file: BinaryIO, exif: str, at_least: Size | None) -> DecodedImage:
+    header = headers.parse_header(file)  # it refuses a huge image before the rest is read
+    header_end, size = file.tell(), file.seek(0, os.SEEK_END)
+    file.seek(0)
+    data = file.read(size)  # without a size, it would copy the bytes twice
     orientation = header.applied_orientation(exif)
     is_jpeg = data.startswith(headers.JPEG_START)
-    cut_short = is_jpeg and data.rfind(_JPEG_END, file.tell()) < 0
+    cut_short = is_jpeg and data.rfind(_JPEG_END, header_end) < 0
     with headers.decoder_errors():
         if cut_short:
             image = _decode_short_jpeg(data)

@@ -31,6 +31,7 @@ from yolo_encode.support.text import count
 CPU_PAIRS = 1 << 17
 GPU_PAIRS = 1 << 21
 _MAX_IMAGES = 1 << 13  # leaves a claim enough bits for its box
+_FIT_SAMPLE = 10_000  # boxes, which give a fraction to about 1%
 
 Span = tuple[int, int]
 """The images from the first index up to the second."""
@@ -135,18 +136,15 @@ class EncodeJob:
         offsets = data.offsets[start : stop + 1]
         part, total = slice(offsets[0], offsets[-1]), offsets[-1] - offsets[0]
         kept = np.flatnonzero(data.kept(self.settings.kept_kinds, part))
-        image = groups(offsets, total)
-        columns = [x.take(kept, axis=0) for x in (data.xyxy[part], data.labels[part], image)]
-        xyxy, label, image, sizes = (on_device(x, gpu) for x in (*columns, data.sizes[start:stop]))
+        columns = data.xyxy[part], data.labels[part], groups(offsets, total)
+        xyxy, label, image = (on_device(column.take(kept, axis=0), gpu) for column in columns)
+        sizes = on_device(data.sizes[start:stop], gpu)
         boxes = to_input(xyxy, label, image, sizes, view, self.settings.resize)
         rows, kept_fate = encode(self.encoder.grid(view.size), boxes, stop - start)
         fate = np.full(total, Fate.LEFT_OUT, np.uint8)
         fate[kept] = to_host(kept_fate)
         on_host = Rows(rows.grid, to_host(rows.table), to_host(rows.offsets))
         return EncodedBatch(on_host, fate, dense_chunks(rows) if self.dense else None)
-
-
-_FIT_SAMPLE = 10_000  # boxes, which give a fraction to about 1%
 
 
 class _Part(NamedTuple):
@@ -223,12 +221,9 @@ def _refuse_huge_chunks(encoder: Encoder) -> None:
 
 def _refuse_empty_views(data: Annotations, views: dict[str, ViewCounts]) -> None:
     if data.counts.kept and not any(view.encoded for view in views.values()):
-        unmatched = any(view.unmatched for view in views.values())
-        cause = (
-            "None fits an anchor: use --anchors auto"
-            if unmatched
-            else "Each is under 1 px once resized: use a larger --size"
-        )
+        cause = "Each is under 1 px once resized: use a larger --size"
+        if any(view.unmatched for view in views.values()):
+            cause = "None fits an anchor: use --anchors auto"
         raise InputError(f"Of {count(data.counts.kept, 'box')}, none is encoded. {cause}.")
 
 
