@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from yolo_encode import Cache
 from yolo_encode.core.grid import Level
-from yolo_encode.encoders.base import GridEncoder
+from yolo_encode.encoders.grid_encoders import GridEncoder
 
 Scene = tuple[NDArray[np.float64], NDArray[np.int32]]
 

@@ -16,7 +16,7 @@ from benchmarks import baselines, data
 from benchmarks.measuring import call_seconds, faster, python, within
 from benchmarks.workspace import BATCH, Workspace
 from yolo_encode.images.decoding import decode
-from yolo_encode.images.resizing import placed
+from yolo_encode.images.resizing import to_input_image
 
 LOOP = "per-box loop and `torch.stack`"
 _FIRST_BATCH = """
@@ -75,7 +75,7 @@ class _Uncached(Dataset[Any]):
     def __getitem__(self, index: int) -> Any:
         cache = self.cache
         path, size = self.folder / cache.file_names[index], tuple(cache.boxes.sizes[index].tolist())
-        image = placed(decode(str(path)).pixels, size, cache.view(), "stretch")
+        image = to_input_image(decode(str(path)).pixels, size, cache.view(), "stretch")
         targets = (
             baselines.per_box_loop(cache, baselines.scene(cache, index)) if self.targets else []
         )

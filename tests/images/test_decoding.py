@@ -15,7 +15,7 @@ from yolo_encode.core.views import View
 from yolo_encode.images import headers
 from yolo_encode.images.decoding import decode
 from yolo_encode.images.headers import Header, read_header, size_mismatch, why_unreadable
-from yolo_encode.images.resizing import placed
+from yolo_encode.images.resizing import to_input_image
 from yolo_encode.support.errors import InputError, UsageError
 
 BOX = np.zeros((32, 48), bool)
@@ -310,12 +310,12 @@ def test_a_reduced_jpeg_is_never_smaller_than_asked(tmp_path):
 
 
 def test_a_placed_image_is_padded_mirrored_and_smoothed():
-    result = placed(WHITE_BOX, (96, 64), View(48, 37, flip=True), "letterbox")
+    result = to_input_image(WHITE_BOX, (96, 64), View(48, 37, flip=True), "letterbox")
     assert np.array_equal(result[2:34], WHITE_BOX[:, ::-1])
     assert (result[:2] == 114).all() and (result[34:] == 114).all()
     stripes = np.zeros((8, 400, 3), np.uint8)
     stripes[:, ::5] = 255
-    assert (placed(stripes, (400, 8), View(16, 16), "stretch") == 51).all()
+    assert (to_input_image(stripes, (400, 8), View(16, 16), "stretch") == 51).all()
 
 
 def test_a_wrong_size_names_the_option_that_mends_it():

@@ -14,7 +14,7 @@ from tests.helpers import (
     refusal,
     run,
 )
-from yolo_encode.encoders.anchor import AnchorEncoder
+from yolo_encode.encoders.grid_encoders import AnchorEncoder
 from yolo_encode.inspection import drawing, show
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from yolo_encode.core.geometry import Boxes
 from yolo_encode.core.grid import Grid
-from yolo_encode.encoders.base import GridEncoder
+from yolo_encode.encoders.grid_encoders import GridEncoder
 from yolo_encode.encoders.rows import IGNORED, Rows
 from yolo_encode.encoders.tables import tables
 from yolo_encode.support.arrays import Array, namespace
@@ -62,7 +62,7 @@ def check_shapes(
         )
 
 
-def places_of(grid: GridEncoder, image: Array, slot: Array) -> dict[int, tuple[Array, ...]]:
+def slot_indices(grid: GridEncoder, image: Array, slot: Array) -> dict[int, tuple[Array, ...]]:
     """Index these slots in each stride's tensor. A slot of another stride gets any valid index.
 
     Selecting one stride's slots would wait for a GPU to count them. Each axis gets its own
@@ -78,15 +78,15 @@ def places_of(grid: GridEncoder, image: Array, slot: Array) -> dict[int, tuple[A
     return indices
 
 
-def at_own_stride(grid: Grid, slot: Array, parts: list[Array]) -> Array:
-    """Pick each slot's channels from the tensor of its stride, indexed by `places_of`."""
+def select_by_stride(grid: Grid, slot: Array, parts: list[Array]) -> Array:
+    """Pick each slot's channels from the tensor of its stride, indexed by `slot_indices`."""
     picked = parts[0]
     for level, part in zip(grid.levels[1:], parts[1:], strict=True):
         picked = namespace(slot).where(slot[..., None] >= level.first, part, picked)
     return picked
 
 
-def rows_of(grid: GridEncoder, dense: Mapping[int, Array], batch_size: int) -> Rows:
+def dense_to_rows(grid: GridEncoder, dense: Mapping[int, Array], batch_size: int) -> Rows:
     """Collect the positive slots of a batch's dense targets as rows."""
     check_shapes(grid, dense, grid.channels, batch_size)
     xp, images, parts = namespace(dense[grid.strides[0]]), [], []
@@ -94,8 +94,8 @@ def rows_of(grid: GridEncoder, dense: Mapping[int, Array], batch_size: int) -> R
         tensor = dense[level.stride].reshape(batch_size, level.slots, grid.channels)
         image, slot = xp.nonzero(tensor[..., 0] > 0)
         label, values = grid.label_and_values(tensor[image, slot])
-        keys = xp.stack([xp.astype(x, xp.float32) for x in (slot + level.first, label)], axis=1)
-        parts.append(xp.concat([keys, values], axis=1))
+        keys = [xp.astype(key[:, None], xp.float32) for key in (slot + level.first, label)]
+        parts.append(xp.concat([*keys, values], axis=1))
         images.append(image)
     image = xp.concat(images)
     order = xp.argsort(image, stable=True)

@@ -12,19 +12,16 @@ import numpy as np
 from yolo_encode.core.geometry import Boxes
 from yolo_encode.core.summary import Fate
 from yolo_encode.core.views import Size, parse_sizes
-from yolo_encode.encoders.anchor import AnchorEncoder
 from yolo_encode.encoders.assignment import IGNORE, Claims, assign
-from yolo_encode.encoders.base import GridEncoder
+from yolo_encode.encoders.grid_encoders import ENCODERS, GridEncoder
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.encoders.rows import IGNORED, Rows
-from yolo_encode.encoders.v1 import V1Encoder
 from yolo_encode.formats.bbox import look_normalised
 from yolo_encode.support.arrays import Array, device_of, groups, namespace, on_device, to_numpy
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.options import documents, resolve
 from yolo_encode.support.text import quote
 
-ENCODERS: dict[str, type[GridEncoder]] = {"anchor": AnchorEncoder, "v1": V1Encoder}
 _SHAPES = "Give lists by image, of boxes with the shape [n, 4] and of labels with the shape [n]."
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from yolo_encode.core.annotations import BoxColumns
 from yolo_encode.core.geometry import to_source
 from yolo_encode.core.views import View
-from yolo_encode.encoders.base import GridEncoder
-from yolo_encode.encoders.decoding import at_own_stride, check_shapes, places_of
+from yolo_encode.encoders.decoding import check_shapes, select_by_stride, slot_indices
+from yolo_encode.encoders.grid_encoders import GridEncoder
 from yolo_encode.encoders.tables import tables
 from yolo_encode.support.arrays import Array, namespace, to_numpy, to_torch
 from yolo_encode.support.errors import UsageError
@@ -131,8 +131,10 @@ def decode_logits(
     slot, score = _top_candidates(grid, logits, min_score, max_candidates)
 
     xp = namespace(slot)
-    indices = places_of(grid, xp.arange(batch_size, device=slot.device)[:, None], slot)
-    picked = at_own_stride(grid, slot, [logits[s][index] for s, index in indices.items()]).float()
+    indices = slot_indices(grid, xp.arange(batch_size, device=slot.device)[:, None], slot)
+    picked = select_by_stride(
+        grid, slot, [logits[s][index] for s, index in indices.items()]
+    ).float()
     log_sizes = picked[..., 3:5].clamp(-20, 20)  # an untrained model's could overflow exp
     values = xp.concat([grid.cell_offset(picked[..., 1:3]), log_sizes], axis=-1)
     x, y, w, h = tables(grid, slot.device).boxes(slot.ravel(), values.reshape(-1, 4))
@@ -154,7 +156,7 @@ def _top_candidates(
     import torch
 
     parts = [
-        logits[stride][..., 0].float().sigmoid() * grid.best_chance(logits[stride][..., 5:])
+        logits[stride][..., 0].float().sigmoid() * grid.best_probability(logits[stride][..., 5:])
         for stride in grid.strides
     ]
     score = torch.cat([part.flatten(1) for part in parts], dim=1)

@@ -10,7 +10,7 @@ import numpy as np
 
 from yolo_encode.core.geometry import Boxes
 from yolo_encode.core.grid import Level
-from yolo_encode.encoders.base import GridEncoder
+from yolo_encode.encoders.grid_encoders import GridEncoder
 from yolo_encode.encoders.tables import Units, tables
 from yolo_encode.support.arrays import Array, device_of, groups, namespace, to_numpy, to_torch
 from yolo_encode.support.errors import UsageError

@@ -36,7 +36,7 @@ def resized(image: Pixels, size: Size) -> Pixels:
     return np.asarray(result)
 
 
-def placed(image: Pixels, annotated_size: Size, view: View, resize: str) -> Pixels:
+def to_input_image(image: Pixels, annotated_size: Size, view: View, resize: str) -> Pixels:
     """Resize, pad and mirror an image as the view's targets are, into a new uint8 `[H, W, 3]`.
 
     Args:

@@ -40,9 +40,9 @@ def table(head: Sequence[str], rows: Iterable[Sequence[Node]]) -> Node:
     return tag("div.table", tag("table", heading, body))
 
 
-def percent_bar(part: int, whole: int, css_class: str = "plain", full: float = 1) -> Node:
+def percent_bar(part: int, total: int, css_class: str = "plain", full: float = 1) -> Node:
     """Show a percentage beside a bar, which is full at the fraction `full`."""
-    value = part / whole if whole else 0
+    value = part / total if total else 0
     text = "<0.1%" if 0 < value < 0.0005 else f"{value:.1%}" if part else "0"
     bar = tag(f"i.{css_class}", style=f"width:{min(value / (full or 1), 1):.1%}")
     return tag("span.percent", tag("span" if part else "span.zero", text), tag("span.track", bar))

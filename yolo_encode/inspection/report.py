@@ -104,7 +104,7 @@ def _fate_table(title: str, names: Sequence[Node], fates: Counts, left_out: bool
     """Make a row for each name, with red bars that are scaled to the worst loss."""
     kept = (fates.sum(axis=1) - fates[:, Fate.LEFT_OUT]).tolist()
     lost = fates[:, LOST].sum(axis=1).tolist()
-    worst = max([0.05, *(part / whole for part, whole in zip(lost, kept, strict=True) if whole)])
+    worst = max([0.05, *(part / total for part, total in zip(lost, kept, strict=True) if total)])
     columns = {
         title: names,
         **({"Difficult or crowd": fates[:, Fate.LEFT_OUT].tolist()} if left_out else {}),

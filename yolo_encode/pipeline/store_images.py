@@ -179,14 +179,16 @@ def _decode(image: _Image, settings: Settings) -> Iterable[Chunk]:
     import cv2  # a rebuild after a label edit is spared it
 
     from yolo_encode.images.decoding import Pixels, decode_bytes
-    from yolo_encode.images.resizing import PADDING, placed, resized, window_of
+    from yolo_encode.images.resizing import PADDING, resized, to_input_image, window_of
 
     view, size = settings.pixel_view, (settings.tile,) * 2 if settings.tile else image.size
     *_, width, height = window_of(size, view, settings.resize)
 
     def make_chunk(key: bytes, pixels: Pixels) -> Chunk:
         if not settings.compress_images:
-            return Chunk.of(key, placed(pixels, size, view, settings.resize).reshape(-1).data)
+            return Chunk.of(
+                key, to_input_image(pixels, size, view, settings.resize).reshape(-1).data
+            )
         pixels = resized(pixels, (min(width, pixels.shape[1]), min(height, pixels.shape[0])))
         bgr = cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR)
         _, jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY])

@@ -18,7 +18,7 @@ import numpy as np
 from google_crc32c import value as crc32c
 from numpy.typing import NDArray
 
-from yolo_encode.encoders.base import GridEncoder
+from yolo_encode.encoders.grid_encoders import GridEncoder
 from yolo_encode.encoders.rows import IGNORED, Rows
 from yolo_encode.encoders.tables import tables
 from yolo_encode.support.arrays import (

@@ -8,7 +8,7 @@ import numpy as np
 from yolo_encode.core.views import Size, View
 from yolo_encode.images.decoding import DecodedImage, Pixels, decode, decode_bytes
 from yolo_encode.images.headers import Header, size_mismatch
-from yolo_encode.images.resizing import placed, resized, suits_bilinear, window_of
+from yolo_encode.images.resizing import resized, suits_bilinear, to_input_image, window_of
 from yolo_encode.store.columns import Column
 from yolo_encode.store.image_files import Columns, ImageFiles
 from yolo_encode.store.image_shards import ImageShards
@@ -49,7 +49,9 @@ class ImageReader:
 
     def load(self, index: int, view: View) -> Pixels:
         """Return RGB `[H, W, 3]`, resized, padded and mirrored, or raise InputError."""
-        return placed(self.unplaced(index, view), self._size(index), view, self._settings.resize)
+        return to_input_image(
+            self.unplaced(index, view), self._size(index), view, self._settings.resize
+        )
 
     def unplaced(self, index: int, view: View) -> Pixels:
         """Return the whole upright image as RGB `[h, w, 3]`, with no padding or mirroring.
@@ -81,7 +83,7 @@ class ImageReader:
 
     def blank(self, index: int, view: View) -> Pixels:
         """Return a canvas of an image's shape, to stand in for one that cannot be loaded."""
-        return placed(_BLANK, self._size(index), view, self._settings.resize)
+        return to_input_image(_BLANK, self._size(index), view, self._settings.resize)
 
     def _load_stored(self, index: int, at_least: Size) -> Pixels:
         if (jpeg := self.stored_jpeg(index)) is not None:

@@ -19,9 +19,9 @@ from yolo_encode.core.annotations import BoxColumns
 from yolo_encode.core.merging import merge_tiles
 from yolo_encode.core.tiles import cut_tile, tile_windows
 from yolo_encode.core.views import Size, View
-from yolo_encode.encoders.base import GridEncoder
 from yolo_encode.encoders.decoding import shapes
 from yolo_encode.encoders.encoder import Encoder, check_sizes
+from yolo_encode.encoders.grid_encoders import GridEncoder
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.encoders.postprocess import (
     MAX_DETECTIONS,
@@ -36,7 +36,7 @@ from yolo_encode.encoders.postprocess import (
 )
 from yolo_encode.images.decoding import ImageSource, Pixels, decode
 from yolo_encode.images.headers import read_header
-from yolo_encode.images.resizing import PADDING, placed, window_of
+from yolo_encode.images.resizing import PADDING, to_input_image, window_of
 from yolo_encode.store.options import Settings
 from yolo_encode.support.arrays import Array, to_numpy, to_torch
 from yolo_encode.support.errors import UsageError
@@ -210,7 +210,7 @@ class Recipe:
             min_size = header and window_of(header.size(self.exif), view, self.resize)[2:]
             image = decode(source, self.exif, min_size)
             sizes[index] = size = image.header.size(self.exif)
-            inputs[index] = placed(image.pixels, size, view, self.resize).transpose(2, 0, 1)
+            inputs[index] = to_input_image(image.pixels, size, view, self.resize).transpose(2, 0, 1)
 
         # A PIL image may be given twice, and two threads cannot both load it.
         threads = 1 if len({*map(id, sources)}) < len(sources) else None

@@ -21,7 +21,7 @@ from xxhash import xxh3_128
 
 from yolo_encode.core.annotations import Annotations
 from yolo_encode.core.grid import Level
-from yolo_encode.encoders.base import GridEncoder
+from yolo_encode.encoders.grid_encoders import GridEncoder
 from yolo_encode.store import schema
 from yolo_encode.store.chunks import Chunks, shard_index
 from yolo_encode.store.locations.folder import Entry

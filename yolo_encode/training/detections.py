@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from yolo_encode.core.geometry import corners
-from yolo_encode.encoders.decoding import distinct, row_boxes, rows_of
+from yolo_encode.encoders.decoding import dense_to_rows, distinct, row_boxes
 from yolo_encode.encoders.postprocess import (
     MIN_SCORE,
     NMS_IOU,
@@ -43,7 +43,9 @@ def decode_targets(
     grid = cache.encoder.grid(views[0].size)
     if targets is None:
         targets = cache.rows(indices, view)
-    rows = (targets if isinstance(targets, Rows) else rows_of(grid, targets, len(views))).numpy()
+    rows = (
+        targets if isinstance(targets, Rows) else dense_to_rows(grid, targets, len(views))
+    ).numpy()
     if rows.grid != grid or len(rows) != len(views):
         raise UsageError("The rows do not have the length of `indices` and the size of `view`.")
     boxes = distinct(row_boxes(rows)[0], grid)

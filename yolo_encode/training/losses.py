@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from yolo_encode.encoders.anchor import AnchorEncoder
-from yolo_encode.encoders.decoding import at_own_stride, places_of, shapes
+from yolo_encode.encoders.decoding import select_by_stride, shapes, slot_indices
+from yolo_encode.encoders.grid_encoders import AnchorEncoder
 from yolo_encode.encoders.rows import Rows
 from yolo_encode.support.arrays import Array, to_torch
 from yolo_encode.support.errors import UsageError
@@ -138,9 +138,9 @@ def _rows_as_targets(rows: Rows) -> _Targets:
     conf = {s: x.reshape(dense_shapes[s][:-1]) for s, x in zip(dense_shapes, levels, strict=True)}
 
     def join(parts: list[Tensor]) -> Tensor:
-        return torch.where(values[:, :1] > 0, at_own_stride(grid, slot, parts), 0)
+        return torch.where(values[:, :1] > 0, select_by_stride(grid, slot, parts), 0)
 
-    return _Targets(dense_shapes, conf, places_of(grid, image, slot), values, join)
+    return _Targets(dense_shapes, conf, slot_indices(grid, image, slot), values, join)
 
 
 class _PickChannels(torch.autograd.Function):
