@@ -19,8 +19,9 @@ from yolo_encode.encoders.rows import Rows
 from yolo_encode.pipeline.devices import MAX_GPU_WORKERS, Device, workers_can_start_cuda
 from yolo_encode.store import schema
 from yolo_encode.store.chunks import BLOCK_BYTES, Chunks, dense_chunks
+from yolo_encode.store.locations.folder import Entry
 from yolo_encode.store.options import Settings
-from yolo_encode.store.writing import DenseShards, SharedTable, Writer, Written
+from yolo_encode.store.writing import DenseShards, SharedTable, Writer
 from yolo_encode.support import limits
 from yolo_encode.support.arrays import groups, on_device, to_host
 from yolo_encode.support.errors import InputError
@@ -50,11 +51,11 @@ def write_targets(
     parts = [part for view_parts in by_view.values() for part in view_parts]
     tables = {view: SharedTable(writer.folder, view.name, len(by_view[view])) for view in by_view}
 
-    def write(part: _Part | None) -> Written | _PartResult:
+    def write(part: _Part | None) -> dict[str, Entry] | _PartResult:
         with Writer(writer.folder) as part_writer:
             if part is None:
                 part_writer.annotations(data)
-                return part_writer.written
+                return part_writer.files
             return _write_part(part_writer, job, part, tables[part.view])
 
     tasks = [None, *parts]  # None stands for the annotations
@@ -70,11 +71,11 @@ def write_targets(
     counts, pending = {}, []
     with closing(results):
         for part, result in zip(tasks, progress(results, len(tasks), "Encoding"), strict=True):
-            if isinstance(result, Written):
-                writer.written.add(result)
+            if isinstance(result, dict):
+                writer.files |= result
                 continue
             assert part
-            writer.written.add(result.written)
+            writer.files |= result.files
             device.record(result.device)
             tables[part.view].hash_part(part.index_in_view)
             pending.append(result)
@@ -157,7 +158,7 @@ class _Part(NamedTuple):
 
 
 class _PartResult(NamedTuple):
-    written: Written
+    files: dict[str, Entry]
     row_counts: NDArray[np.int64]  # of each image
     fate: NDArray[np.uint8]
     device: Device  # the worker's copy
@@ -194,7 +195,7 @@ def _write_part(writer: Writer, job: EncodeJob, part: _Part, table: SharedTable)
                 for level, shards in enumerate(dense):
                     assert batch.chunks
                     shards.append(batch.chunks, level, len(batch.rows))
-    return _PartResult(writer.written, np.concat(row_counts), np.concat(fates), job.device)
+    return _PartResult(writer.files, np.concat(row_counts), np.concat(fates), job.device)
 
 
 def _close_view(

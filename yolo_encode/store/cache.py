@@ -142,6 +142,7 @@ class Cache:
     def read_boxes(self, indices: Indices) -> BoxColumns:
         """Copy some images' part of `boxes`. That is safe even while a file is overwritten."""
         images = checked_indices(indices, len(self))
+        self.columns["boxes/xyxy"].check()  # so that an overwritten store is reported
         columns = {field: self.columns[name] for field, name in schema.BOX_COLUMNS.items()}
         spans = columns.pop("offsets").spans(images)
         return BoxColumns(
@@ -247,6 +248,7 @@ class Cache:
         parts: dict[View, Iterator[bytes]] = {}
         for group in set(views):
             offsets, table = (self.columns[f"rows/{group.name}/{x}"] for x in _ROW_COLUMNS)
+            table.check()  # so that an overwritten store is reported
             members = [i for i, other in zip(images, views, strict=True) if other is group]
             parts[group] = iter(table.read(offsets.spans(members)))
         ordered = [next(parts[group]) for group in views]

@@ -99,8 +99,8 @@ class Column:
         return stamp
 
     def read(self, spans: Sequence[Span]) -> list[bytes]:
-        """Read each span of rows, all while the file has the right checksum."""
-        stamp, step = self.check(), self._row_bytes
+        """Read each span of rows from the checked copy, or while the file's checksum holds."""
+        stamp, step = self.checked or self.check(), self._row_bytes
         if not self._large_file:
             return [self._copy[start * step : stop * step] for start, stop in spans]
         descriptor = self._large_file.descriptor

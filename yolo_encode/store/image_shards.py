@@ -95,7 +95,7 @@ class ImageShards:
             if file.read(file.entry.size - len(ending), len(ending)) == ending:
                 (writer.folder / file.name).parent.mkdir(parents=True, exist_ok=True)
                 os.link(file.path, writer.folder / file.name)
-                writer.written.files[file.name] = file.entry
+                writer.files[file.name] = file.entry
                 return True
         return False
 
@@ -209,7 +209,7 @@ def write_image_shards(
             sizes.append(len(prefix) + len(image))
         file.write(shard_index(np.array(sizes), capacity))
         file.close()
-    writer.written.arrays[array] = describe(len(keys) // 16)
+    writer.describe(array, describe(len(keys) // 16))
     for name, digests in ((schema.PIXEL_KEYS, keys), (schema.PIXEL_CHECKSUMS, checksums)):
         writer.column(name, np.frombuffer(digests, np.uint8).reshape(-1, 16))
 

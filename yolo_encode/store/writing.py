@@ -10,7 +10,6 @@ import mmap
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -28,24 +27,13 @@ from yolo_encode.store.locations.folder import Entry
 from yolo_encode.store.manifest import Manifest, to_lines
 
 
-@dataclass
-class Written:
-    """The files and arrays that the metadata has to describe."""
-
-    files: dict[str, Entry] = field(default_factory=dict)
-    arrays: dict[str, schema.Document] = field(default_factory=dict)
-
-    def add(self, other: Written) -> None:
-        self.files |= other.files
-        self.arrays |= other.arrays
-
-
 class Writer(ExitStack):
     """Writes files into a new store's folder. Several may at once, on different arrays."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self.folder, self.written = folder, Written()
+        self.folder = folder
+        self.files: dict[str, Entry] = {}  # those that are complete, for the listing
 
     def open(self, name: str) -> File:
         """Start a file to write bit by bit. Closing it adds it to the listing."""
@@ -55,6 +43,10 @@ class Writer(ExitStack):
         file = self.open(name)
         file.write(data)
         file.close()
+
+    def describe(self, node: str, document: schema.Document) -> None:
+        """Write the metadata of an array or a group."""
+        self.file(str(PurePosixPath(node, "zarr.json")), schema.to_json(document))
 
     def annotations(self, data: Annotations) -> None:
         strings = {
@@ -71,27 +63,25 @@ class Writer(ExitStack):
             self.column(name, getattr(data, attribute))
 
     def finish(self, manifest: Manifest) -> Manifest:
-        """Describe what was written, then list all files, and last write the root."""
-        arrays, files = self.written.arrays, self.written.files
-        groups = {str(parent) for name in arrays for parent in PurePosixPath(name).parents}
-        for node, document in (dict.fromkeys(groups, schema.group_metadata()) | arrays).items():
-            if (name := str(PurePosixPath(node, "zarr.json"))) not in (schema.ROOT, schema.LISTING):
-                self.file(name, schema.to_json(document))
+        """Describe the groups, then list all files, and last write the root."""
+        files = self.files
+        arrays = [PurePosixPath(name).parent for name in files if name.endswith("/zarr.json")]
+        for group in {str(parent) for array in arrays for parent in array.parents} - {".", "meta"}:
+            self.describe(group, schema.group_metadata())
         listing = {schema.LISTING_ATTRIBUTE: dict(sorted(files.items()))}
-        self.file(schema.LISTING, schema.to_json(schema.group_metadata(listing)))
+        self.describe("meta", schema.group_metadata(listing))
         shards = f"{schema.image_array(compressed=True)}/c/"
         jpeg_bytes = sum(entry.size for name, entry in files.items() if name.startswith(shards))
         digest = files[schema.LISTING].digest
         manifest = replace(manifest, jpeg_bytes=jpeg_bytes, listing_digest=digest)
-        root = schema.group_metadata({schema.ATTRIBUTE: manifest.attribute()})
-        self.file(schema.ROOT, schema.to_json(root))
+        self.describe(".", schema.group_metadata({schema.ATTRIBUTE: manifest.attribute()}))
         return manifest
 
     def column(self, name: str, values: NDArray[Any]) -> None:
         if len(values):  # an empty array has no chunk
             values = np.ascontiguousarray(values, schema.column(name).dtype)
             self.file(schema.chunk_of(name), values.data)
-        self.written.arrays[name] = schema.column_metadata(name, len(values))
+        self.describe(name, schema.column_metadata(name, len(values)))
 
     def strings(self, name: str, values: Sequence[str]) -> None:
         """Write a column of strings in Zarr's codec vlen-utf8, and where each starts."""
@@ -102,7 +92,7 @@ class Writer(ExitStack):
         entries.insert(0, len(values).to_bytes(width, "little"))
         if values:
             self.file(schema.chunk_of(name), b"".join(entries))
-        self.written.arrays[name] = schema.column_metadata(name, len(values))
+        self.describe(name, schema.column_metadata(name, len(values)))
         self.column(schema.starts_of(name), np.fromiter(map(len, entries), np.int64).cumsum())
 
 
@@ -120,7 +110,7 @@ class File:
         self._file.write(data)
 
     def close(self) -> None:
-        self._writer.written.files[self._name] = Entry(self._file.tell(), self._hash.hexdigest())
+        self._writer.files[self._name] = Entry(self._file.tell(), self._hash.hexdigest())
         self._file.close()
 
 
@@ -171,9 +161,8 @@ class SharedTable:
 
     def close(self, writer: Writer, rows: int) -> None:
         if rows:
-            entry = Entry(self._hashed, self._hash.hexdigest())
-            writer.written.files[schema.chunk_of(self._name)] = entry
-        writer.written.arrays[self._name] = schema.column_metadata(self._name, rows)
+            writer.files[schema.chunk_of(self._name)] = Entry(self._hashed, self._hash.hexdigest())
+        writer.describe(self._name, schema.column_metadata(self._name, rows))
 
 
 class DenseShards:
@@ -184,12 +173,12 @@ class DenseShards:
     ) -> None:
         self._writer, self._images, self._next_image = writer, images, start
         self._name = f"targets/{view}/stride{level.stride}"
-        self._document = schema.dense_metadata(
-            images, level.stride, grid.axes(level), grid.channels
-        )
+        axes = grid.axes(level)
+        self._document = schema.dense_metadata(images, level.stride, axes, grid.channels)
         self._capacity = schema.shard_capacity(images)
         self._sizes = np.empty(0, np.int64)  # of the open shard's chunks
-        writer.written.arrays[self._name] = self._document
+        if start == 0:
+            writer.describe(self._name, self._document)
 
     def append(self, chunks: Chunks, level: int, images: int) -> None:
         edges = chunks.edges[level * images :][: images + 1]
