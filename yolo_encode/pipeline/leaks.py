@@ -29,10 +29,10 @@ def find_shared(
 
     # Frames of two cameras may agree in all but folders and bytes. So where both files are at hand,
     # their written names must agree too. One that is not at hand is indexed under the name None.
-    our_stems = [*_stems(data.file_names), *_stems(data.label_files)]
-    wanted = {stem for _, stem in our_stems}
+    our_stems = _index_by_stem(data.file_names, data.label_files, None)
+    their_stems = _index_by_stem(names, labels, {stem for _, stem in our_stems})
     by_box: dict[tuple[object, ...], dict[str | None, int]] = defaultdict(dict)
-    for other, stem in (x for x in (*_stems(names), *_stems(labels)) if x[1] in wanted):
+    for other, stem in their_stems:
         xyxy, size = boxes.xyxy[slice(*boxes.offsets[other : other + 2])], boxes.sizes[other]
         if tiles is not None:
             xyxy, size = xyxy + tiles[other, [0, 1, 0, 1]], tiles[other, 2:]
@@ -40,7 +40,7 @@ def find_shared(
         for box in xyxy.round(2).tolist():
             by_box[stem, *size.tolist(), *box].setdefault(name, other)
 
-    wanted = {str(key[0]) for key in by_box}
+    wanted = {stem for _, stem in their_stems}
     for image, stem in (x for x in our_stems if x[1] in wanted):
         name = data.file_names[image] or data.label_files[image]
         for box in data.xyxy[slice(*data.offsets[image : image + 2])].round(2).tolist():
@@ -56,11 +56,17 @@ def find_shared(
     return causes, same_files
 
 
-def _stems(names: Sequence[str]) -> list[tuple[int, str]]:
-    """Reduce names to what any spelling of them keeps: no folders, suffix or letter case."""
-    folded = map(fold_name, map(last_part, names)) if any(names) else []
-    stems = (split_suffix(name.removesuffix(".xml"))[0] for name in folded)
-    return [(i, stem) for i, stem in enumerate(stems) if stem]
+def _index_by_stem(
+    names: Sequence[str], labels: Sequence[str], wanted: set[str] | None
+) -> list[tuple[int, str]]:
+    """Pair each image with what any spelling of its names keeps: no folders, suffix or case."""
+    return [
+        (i, stem)
+        for column in filter(any, (names, labels))
+        for i, name in enumerate(column)
+        if (stem := split_suffix(fold_name(last_part(name)).removesuffix(".xml"))[0])
+        and (wanted is None or stem in wanted)
+    ]
 
 
 def find_copies(data: Annotations, shared: dict[int, str], training: Contents) -> list[Finding]:
