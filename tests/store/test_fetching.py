@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import yolo_encode as ye
-from tests.helpers import SAMPLE, finish, flip_byte, run_json, tree
+from tests.helpers import SAMPLE, finish, flip_byte, run_json, tree, write
 from yolo_encode.store.locations import remote
 
 pytest.importorskip("fsspec")
@@ -111,7 +111,7 @@ def content(store):
 
 
 def copies(tmp_path):
-    return tree(tmp_path / "cache/files")
+    return {path: path.read_bytes() for path in tmp_path.glob("cache/*/*.copy")}
 
 
 @pytest.mark.parametrize("has_ranges", [True, False])
@@ -129,7 +129,7 @@ def test_a_lasting_failure_is_named_and_keeps_what_arrived(server, tmp_path, fau
     server.on_get = lambda request: fault if request.name == SHARDS[1] else None
     with pytest.raises(ye.StoreError, match=f"cannot be read: .*{words}"):
         content(server.url)
-    assert not any("." in name for name in copies(tmp_path))
+    assert set(copies(tmp_path).values()) <= set(server.files.values())
     server.on_get, server.requests = lambda request: None, []
     content(server.url)
     assert {name for name, *_ in server.fetched()} == {SHARDS[1]}
@@ -173,8 +173,8 @@ def test_a_store_that_is_replaced_in_mid_fetch_is_never_a_mix(server, versions, 
 def test_damaged_copies_are_fetched_again(server, versions, tmp_path, damage):
     content(server.url)
     before = copies(tmp_path)
-    for name in before:
-        damage(tmp_path / "cache/files" / name)
+    for path in before:
+        damage(path)
     assert content(server.url) == content(versions[0])
     assert copies(tmp_path) == before
 
@@ -199,12 +199,35 @@ def test_another_store_is_kept_for_a_month(server, versions, tmp_path):
     old_shard = server.files[SHARDS[1]]
     content(server.url)
     gc.collect()
-    (version,) = (tmp_path / "cache/versions").iterdir()
+    (version,) = tmp_path.glob("cache/*/*.version")
     server.files = tree(versions[1])
     for days, is_kept in ((29, True), (2, False)):
         os.utime(version, (0, version.stat().st_mtime - days * 86400))
         ye.open(f"{server.url}2")
         assert (old_shard in copies(tmp_path).values()) == is_kept
+
+
+def test_clearing_takes_an_earlier_releases_copies_and_nothing_of_the_users(
+    server, versions, tmp_path
+):
+    root, digests = tmp_path / "cache", [letter * 32 for letter in "abcdef0"]
+    old = [write(root / digests[0] / name, "copy") for name in (TABLE, "boxes/label/c/0.partial")]
+    old.append(write(root / digests[1] / SHARDS[0], "copy"))
+    names = ["versions/notes.txt", "readers/list.csv", f"files/{digests[0]}.jpg", "a.copy"]
+    names += [f"{digests[2]}/{TABLE}", f"{digests[2]}/notes.txt", f"backup/{TABLE}"]
+    for name in names:
+        write(root / name, "mine")
+    shutil.copytree(versions[0], root / digests[3])
+    (root / digests[4]).symlink_to(root / "backup")
+    (root / digests[5]).mkdir()
+    write(root / digests[6] / TABLE, "a copy that is still read")
+    kept = tree(root).keys() - {path.relative_to(root).as_posix() for path in old}
+    for name in tree(root):
+        if not name.startswith(digests[6]):
+            os.utime(root / name, (0, 0))
+    content(server.url)
+    assert {name for name in tree(root) if not name.startswith("yolo-encode-copies/")} == kept
+    assert {path.name for path in root.glob("?" * 32)} == set(digests[2:])
 
 
 def test_ranks_fetch_once_and_show_progress(server):

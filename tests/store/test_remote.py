@@ -60,7 +60,7 @@ def test_the_docs_example(s3, out, tmp_path, monkeypatch):
     upload(tree(out), "s3://bucket/train.zarr")
     monkeypatch.chdir(tmp_path)
     run_examples(REPO / "docs/object-storage.md")
-    assert list(tmp_path.glob("fetched/files/*"))
+    assert list(tmp_path.glob("fetched/*/*.copy"))
 
 
 def test_open_info_verify_and_like(url, out, tmp_path):
@@ -83,7 +83,8 @@ def test_rows_are_fetched_once_and_workers_stay_local(url, out, tmp_path, monkey
     assert opened.count(TABLE) == 1
     assert not any("flip" in name or "targets" in name for name in opened)
 
-    flip_byte(tmp_path / "fetched/files" / xxh3_128_hexdigest((out / TABLE).read_bytes()))
+    (copy,) = tmp_path.glob(f"fetched/*/{xxh3_128_hexdigest((out / TABLE).read_bytes())}.copy")
+    flip_byte(copy)
     dataset = ye.Dataset(ye.open(url), images=SAMPLE / "images")
     assert opened.count(TABLE) == 2
 

@@ -176,7 +176,7 @@ def test_behind_a_url_shards_are_fetched_as_needed(decoded, tmp_path, monkeypatc
 
     def shards():
         stored = {path.read_bytes() for path in STORE.glob("pixels/c/*/0/0/0")}
-        return sum(path.read_bytes() in stored for path in tmp_path.glob("copies/files/*"))
+        return sum(path.read_bytes() in stored for path in tmp_path.glob("copies/*/*.copy"))
 
     cache = ye.open(url)
     assert shards() == 0

@@ -74,10 +74,10 @@ class Connection:
         size: int | None = self._request(name, lambda filesystem, path: filesystem.size(path))
         return size
 
-    def listed_sizes(self) -> dict[str, int]:
+    def listed_sizes(self) -> dict[str, int | None]:
         """Return the sizes in one listing. A web server has none, and a bucket may forbid it."""
 
-        def list_files(filesystem: Any, folder: str) -> dict[str, int]:
+        def list_files(filesystem: Any, folder: str) -> dict[str, int | None]:
             if re.match("https?://", folder):
                 return {}
             try:
@@ -135,13 +135,9 @@ class Connection:
     def _explain(self, error: BaseException, name: str) -> Exception:
         if isinstance(error, ImportError):
             return StoreError(f"{self.name}: {error}. Install yolo-encode's `remote` extra.")
-        # 416 and InvalidRange say that the file was replaced by a shorter one.
-        is_gone = getattr(error, "status", None) in (404, 410, 416)
-        if (
-            is_gone
-            or isinstance(error, FileNotFoundError)
-            or "InvalidRange" in str(error.__cause__)
-        ):
+        status = getattr(error, "status", None)
+        is_shorter = status == 416 or "InvalidRange" in str(error.__cause__)  # so it was replaced
+        if is_shorter or status in (404, 410) or isinstance(error, FileNotFoundError):
             return FileNotFoundError(name)
         cause = str(error)
         if not isinstance(error, _HttpError):

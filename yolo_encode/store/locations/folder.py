@@ -43,26 +43,13 @@ def locked(store: Path) -> Iterator[None]:
 
     store.parent.mkdir(parents=True, exist_ok=True)
     path = beside(store, "lock")
-    while True:
-        # One user's lock file, live or left over, must not shut out another user.
-        with suppress(OSError), path.open("xb") as created:
-            os.chmod(created.fileno(), 0o666)
-        with path.open("ab") as seen, FileLock(path, fallback_to_soft=False):
-            # Each holder deletes the file, so a waiter may have locked one that is gone.
-            if _is_same_file(seen.fileno(), path):
-                try:
-                    yield
-                finally:
-                    with suppress(OSError):  # Windows does not delete an open file
-                        path.unlink()
-                return
-
-
-def _is_same_file(descriptor: int, path: Path) -> bool:
-    try:
-        return os.path.samestat(os.fstat(descriptor), path.stat())
-    except FileNotFoundError:
-        return False
+    # One user's lock file, live or left over, must not shut out another user.
+    with FileLock(path, mode=0o666, fallback_to_soft=False):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows does not delete an open file
+                path.unlink()  # a waiter's FileLock notices, and makes a new one
 
 
 def local_root() -> Path:

@@ -1,11 +1,10 @@
 """A store behind an fsspec URL, read through checked copies of its files on this machine.
 
-The cache folder has `files/CHECKSUM`, which all stores and versions share, `versions/URL-VERSION`
-with the checksums of one version, and `readers/URL-VERSION.ID`, which a reader keeps locked.
+All stores share one folder, which has `CHECKSUM.copy` for each file. Each reader lists its
+version's checksums in `URL-ID.version`, and keeps `URL-ID.reader` locked.
 """
 
 import os
-import re
 import shutil
 import sys
 import threading
@@ -22,6 +21,7 @@ from filelock import FileLock, Timeout
 from tqdm import tqdm
 from xxhash import xxh3_64_hexdigest
 
+from yolo_encode.store import schema
 from yolo_encode.store.locations.connection import Connection, NoRanges
 from yolo_encode.store.locations.folder import Entry, local_root, locked
 from yolo_encode.support.errors import Damaged, StoreError
@@ -41,8 +41,8 @@ class Remote:
 
     def __init__(self, url: str, storage_options: dict[str, Any] | None = None) -> None:
         self._connection = Connection(url, storage_options or {})
-        self._root, self._url_hash = local_root(), xxh3_64_hexdigest(os.fsencode(str(self)))
-        self._reader_lock: Any = None
+        self._copies = local_root() / "yolo-encode-copies"
+        self._url_hash = xxh3_64_hexdigest(os.fsencode(str(self)))
 
     def __str__(self) -> str:
         return self._connection.name
@@ -64,49 +64,25 @@ class Remote:
             with suppress(FileNotFoundError):
                 sizes[name] = self._connection.size(name)
 
-        listed = self._connection.listed_sizes()
-        sizes: dict[str, int | None] = {name: listed[name] for name in names if name in listed}
+        sizes = self._connection.listed_sizes()
         with ThreadPoolExecutor(_SMALL_REQUESTS) as pool:
-            list(pool.map(ask, [name for name in names if name not in listed]))
+            list(pool.map(ask, [name for name in names if name not in sizes]))
         return sizes
 
     def hold(self, files: Mapping[str, Entry]) -> None:
-        digests = "\n".join(sorted(entry.digest for entry in files.values())).encode()
-        version = f"{self._url_hash}-{xxh3_64_hexdigest(digests)}"
-        with locked(self._root / "versions"):
-            for folder in ("files", "versions", "readers"):
-                (self._root / folder).mkdir(exist_ok=True)
-            (self._root / "versions" / version).write_bytes(digests)
-            # It is released when this object goes, or its process ends.
-            self._reader_lock = _lock(self._root / "readers" / f"{version}.{uuid4().hex}")
-            self._clear_unused_versions()
-
-    def _clear_unused_versions(self) -> None:
-        """Delete replaced and forgotten versions that have no reader, and then their files."""
-        in_use, needed = set(), set()
-        for reader in (self._root / "readers").iterdir():
-            try:
-                _lock(reader).release()
-                reader.unlink(missing_ok=True)
-            except Timeout:
-                in_use.add(reader.stem)
-        for version in (self._root / "versions").iterdir():
-            is_replaced = version.name.startswith(self._url_hash)
-            is_forgotten = time.time() - version.stat().st_mtime > _KEEP_SECONDS
-            if version.name in in_use or not (is_replaced or is_forgotten):
-                needed.update(version.read_text().split())
-            else:
-                version.unlink()
-        for copy in (self._root / "files").iterdir():
-            if re.fullmatch("[0-9a-f]{32}", copy.stem) and copy.stem not in needed:
-                copy.unlink(missing_ok=True)
+        version = self._copies / f"{self._url_hash}-{uuid4().hex}.version"
+        with locked(self._copies / "versions"):
+            version.write_text("\n".join(entry.digest for entry in files.values()))
+            self._reader_lock = _lock(version)  # until this object goes, or its process ends
+            _clear_unused_copies(self._copies, self._url_hash)
+            _clear_version_folders(self._copies.parent)
 
     def local(self, files: Mapping[str, Entry], trust_size: bool = False) -> dict[str, Path]:
         def lacking(entries: Mapping[str, Entry]) -> dict[str, Entry]:
             return {n: e for n, e in entries.items() if not _matches(self._path(e), e, trust_size)}
 
         if wanted := lacking(files):
-            with locked(self._root / self._url_hash):  # the ranks on a machine fetch each file once
+            with locked(self._copies / self._url_hash):  # ranks fetch each file once
                 try:
                     self._fetch(lacking(wanted))
                 except NoRanges:
@@ -114,83 +90,63 @@ class Remote:
                     self._fetch(lacking(wanted))
         return {name: self._path(entry) for name, entry in files.items()}
 
-    def _path(self, entry: Entry, partial: bool = False) -> Path:
-        if not re.fullmatch("[0-9a-f]{32}", entry.digest):  # it must not lead out of the folder
+    def _path(self, entry: Entry) -> Path:
+        if not entry.digest.isalnum():  # it must not lead out of the folder
             raise Damaged(self, "its list of files was altered")
-        return self._root / "files" / (entry.digest + f".{self._url_hash}" * partial)
+        return self._copies / f"{entry.digest}.copy"
 
     def _fetch(self, files: Mapping[str, Entry]) -> None:
         """Download files in parallel ranges, and move each into place once its checksum holds."""
         names = {entry: name for name, entry in files.items()}  # equal files are fetched once
         total = sum(entry.size for entry in names)
-        (self._root / "files").mkdir(exist_ok=True)
-        if total > (free := shutil.disk_usage(self._root).free):
+        if total > (free := shutil.disk_usage(self._copies).free):
             raise StoreError(
-                f"{self} needs {total:,} bytes in {self._root}, which has {free:,} free. "
+                f"{self} needs {total:,} bytes in {self._copies}, which has {free:,} free. "
                 "Set YOLO_ENCODE_CACHE to a folder on a larger disk."
             )
         range_bytes = min(max(total // CONNECTIONS, MIN_RANGE_BYTES), MAX_RANGE_BYTES)
         step = range_bytes if self._connection.has_ranges else total + 1
-        ranges = [
-            (entry, start, min(start + step, entry.size))
-            for entry in names
-            for start in range(0, entry.size or 1, step)
-        ]
+        tasks = [(entry, start) for entry in names for start in range(0, entry.size, step)]
+        drafts = {e: self._path(e).with_suffix(f".{self._url_hash}.copy") for e in names}
 
-        def download(entry: Entry, start: int, stop: int) -> None:
-            with self._path(entry, partial=True).open("r+b") as file:
-                try:
-                    if stop - start == entry.size:
-                        self._connection.copy(names[entry], file)
-                    else:
-                        file.seek(start)
-                        file.write(self._connection.read_range(names[entry], start, stop))
-                except FileNotFoundError:
-                    raise Damaged(
-                        self, f"{names[entry]} is missing or too short, {_OR_NEW}"
-                    ) from None
+        def download(task: tuple[Entry, int]) -> tuple[Entry, int, int]:
+            entry, start = task
+            stop = min(start + step, entry.size)
+            with drafts[entry].open("r+b") as file:
+                if entry.size <= step:
+                    self._connection.copy(names[entry], file)
+                else:
+                    file.seek(start)
+                    file.write(self._connection.read_range(names[entry], start, stop))
+            return entry, start, stop
 
         pool = ThreadPoolExecutor(CONNECTIONS if range_bytes > MIN_RANGE_BYTES else _SMALL_REQUESTS)
         try:
-            for entry in names:
-                self._path(entry, partial=True).write_bytes(b"")
-            with _progress_bar(total, f"Fetching {printable(str(self))}") as bar:
-                results = pool.map(lambda task: download(*task), ranges)
-                for (entry, start, stop), _ in zip(ranges, results, strict=True):
+            for draft in drafts.values():
+                draft.write_bytes(b"")
+            with _ProgressBar(f"Fetching {printable(str(self))}", total) as bar:
+                for entry, start, stop in pool.map(download, tasks):
                     bar.update(stop - start)
                     if stop == entry.size:
-                        if not _matches(partial := self._path(entry, partial=True), entry):
+                        if not _matches(drafts[entry], entry):
                             raise Damaged(self, f"{names[entry]} was altered, {_OR_NEW}")
-                        partial.replace(self._path(entry))
+                        drafts[entry].replace(self._path(entry))
+        except FileNotFoundError as missing:
+            raise Damaged(self, f"{missing} is missing or too short, {_OR_NEW}") from None
         finally:
             pool.shutdown(cancel_futures=True)
-            for entry in names:
-                self._path(entry, partial=True).unlink(missing_ok=True)
+            for draft in drafts.values():
+                draft.unlink(missing_ok=True)
 
 
-class _Bar(tqdm):  # type: ignore[type-arg]
+class _ProgressBar(tqdm):  # type: ignore[type-arg]
     # tqdm's own lock would fix the process's start method, and its monitor is a lasting thread.
     _lock, monitor_interval = threading.RLock(), 0
 
-
-def _progress_bar(total_bytes: int, label: str) -> _Bar:
-    seconds = 0.2 if sys.stderr.isatty() else 5  # a log keeps every update
-    return _Bar(
-        None,
-        label,
-        total_bytes,
-        unit="B",
-        unit_scale=True,
-        delay=PROGRESS_DELAY,
-        mininterval=seconds,
-    )
-
-
-def _lock(path: Path) -> Any:
-    """Take a lock at once, or raise Timeout."""
-    lock = FileLock(path, timeout=0, thread_local=False, fallback_to_soft=False)
-    lock.acquire()
-    return lock
+    def __init__(self, label: str, total_bytes: int) -> None:
+        seconds = 0.2 if sys.stderr.isatty() else 5  # a log keeps every update
+        timing: Any = {"delay": PROGRESS_DELAY, "mininterval": seconds}
+        super().__init__(None, label, total_bytes, unit="B", unit_scale=True, **timing)
 
 
 def _matches(path: Path, entry: Entry, trust_size: bool = False) -> bool:
@@ -199,3 +155,41 @@ def _matches(path: Path, entry: Entry, trust_size: bool = False) -> bool:
         return False
     with path.open("rb") as file:
         return trust_size or stream_digest(file) == entry.digest
+
+
+def _lock(version: Path) -> Any:
+    """Become a version's reader, or raise Timeout if it has one."""
+    reader = version.with_suffix(".reader")
+    return FileLock(reader, timeout=0, thread_local=False, fallback_to_soft=False).acquire().lock
+
+
+def _clear_unused_copies(folder: Path, url_hash: str) -> None:
+    """Delete this URL's versions and forgotten ones, unless they have a reader, and their files."""
+    needed = set()
+    for version in folder.glob("*.version"):
+        is_forgotten = version.stat().st_mtime < time.time() - _KEEP_SECONDS
+        if is_forgotten or version.name.startswith(url_hash):
+            with suppress(Timeout):
+                _lock(version).release()
+                version.with_suffix(".reader").unlink(missing_ok=True)
+                version.unlink()
+                continue
+        needed.update(version.read_text().split())
+    for copy in folder.glob("*.copy"):
+        if copy.name.partition(".")[0] not in needed:
+            copy.unlink(missing_ok=True)
+
+
+def _clear_version_folders(root: Path) -> None:
+    """Delete the forgotten folders in which releases up to 0.2.0 kept the chunks of a version."""
+
+    def is_forgotten_chunk(path: Path, folder: Path) -> bool:
+        name = path.relative_to(folder).as_posix().removesuffix(".partial")
+        is_chunk = "/c/" in name and schema.is_ours(name)
+        return is_chunk and path.lstat().st_atime < time.time() - _KEEP_SECONDS
+
+    for folder in root.glob("[0-9a-f]" * 32):
+        files = (path for path in folder.rglob("*") if not path.is_dir() or path.is_symlink())
+        # A store of the user's that is named for its key has a zarr.json, and so stays.
+        if all(is_forgotten_chunk(path, folder) for path in files) and any(folder.glob("**/c")):
+            shutil.rmtree(folder, ignore_errors=True)
