@@ -77,7 +77,7 @@ def sample(tmp_path_factory):
 def test_building_the_export_gives_the_same_store(sample, tmp_path, to, monkeypatch):
     monkeypatch.setattr("yolo_encode.inspection.export._IMAGES_PER_TASK", 7)
     splits = exported(tmp_path / "first", *sample, to=to)
-    assert [(split["images"], split["converted"]) for split in splits] == [(48, 0), (12, 0)]
+    assert [split["images"] for split in splits] == [48, 12]
     folder = (tmp_path / "first").rename(tmp_path / "moved")
     for store in sample:
         old, new = ye.open(store), rebuilt(folder, to, store.stem, keep_difficult=True)
@@ -86,7 +86,7 @@ def test_building_the_export_gives_the_same_store(sample, tmp_path, to, monkeypa
         assert np.array_equal(new.boxes.sizes, old.boxes.sizes)
         for column in ("xyxy", "labels", "image"):
             assert np.array_equal(getattr(new.boxes, column), getattr(old.boxes, column)[kept])
-    assert tree(folder / "images/val").items() <= tree(SAMPLE / "images").items()
+        assert tree(folder / "images" / store.stem).items() <= tree(SAMPLE / "images").items()
 
 
 def test_coco_keeps_ids_and_crowds_and_yolo_leaves_crowds_out(tmp_path):
@@ -233,7 +233,7 @@ def test_an_image_gets_the_size_that_its_boxes_refer_to(tmp_path, to, held):
     store = store_of(tmp_path, ["a.png"], (240, 160), **options)
     if options:
         (tmp_path / "a.png").unlink()
-    assert exported(tmp_path / "out", store, to=to)[0]["converted"] == 1
+    exported(tmp_path / "out", store, to=to)
     error = decode(tmp_path / "out/images/train/a.jpg").pixels - np.kron(pixels, [[[1]] * 2] * 2)
     assert np.abs(error).mean() < 2
     assert rebuilt(tmp_path / "out", to).boxes.xyxy.tolist() == [[2, 3, 12, 23]]
@@ -294,9 +294,10 @@ def test_only_an_export_is_ever_replaced(sample, tmp_path):
     notes.unlink()
 
     exported(out, *sample, more=["--link"])
-    for name in ("notes.json", "runs/best.pt", "labels/val.cache", "images/val/scene48.npy"):
+    for name in ("notes.json", "runs/best.pt", "labels/val.cache", "images/.DS_Store"):
         write(out / name, "mine")
-    for name in ("images/val/new.png", "val.json", "labels/train/scene00.txt"):
+    added = "images/val/new.png", "images/val/scene48.npy", "labels/notes.cache", "val.json"
+    for name in (*added, "labels/train/scene00.txt"):
         path = write(out / name, "mine")
         assert f"{path} was added or changed" in refusal(*arguments, code=2)
         path.unlink()
@@ -308,10 +309,27 @@ def test_only_an_export_is_ever_replaced(sample, tmp_path):
     build(out / "val.json", tmp_path / "val.zarr", size=64)
     again = "export", tmp_path / "val.zarr", *arguments[2:], "--link"
     assert "replace its own source" in refusal(*again, code=2)
+    assert "--labels-only would delete" in refusal(*again, "--labels-only", code=2)
+    assert len(tree(out / "images")) == 12
 
     shutil.move(out / "images", tmp_path / "elsewhere")
     (out / "images").symlink_to(tmp_path / "elsewhere")
     assert "images was added or changed" in refusal(*arguments, code=2)
+
+
+@FORMATS
+def test_replacing_links_leaves_their_files(tmp_path, to):
+    write_image(tmp_path / "source/a.png", (60, 40))
+    store, out = store_of(tmp_path / "source", ["a.png"]), tmp_path / "out"
+    before = tree(tmp_path / "source")
+    for more in (["--link"], ["--link"], [], ["--link"]):
+        exported(out, store, to=to, more=more)
+        assert (out / "images/train/a.png").is_symlink() == bool(more)
+    assert tree(tmp_path / "source") == before
+
+    (out / "images/train/a.png").unlink()
+    write(out / "images/train/a.png", "retouched")
+    assert "a.png was added or changed" in refusal("export", store, "--to", to, "-o", out, code=2)
 
 
 @pytest.mark.parametrize("renames", [0, 4])

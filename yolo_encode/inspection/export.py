@@ -1,21 +1,22 @@
-"""Exporting stores as a YOLO or COCO dataset."""
+"""Exporting stores as a YOLO or COCO dataset, into a folder in which nothing else is lost."""
 
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import pairwise, starmap
+from itertools import islice, pairwise
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 import yaml
 from xxhash import xxh3_64_intdigest
 
-from yolo_encode.core.annotations import BoxColumns, Kind
-from yolo_encode.inspection.export_images import FileStems, ImageWriter
+from yolo_encode.core.annotations import Kind
+from yolo_encode.inspection.export_images import ImageWriter, safe_stems
 from yolo_encode.store.cache import Cache, as_cache
 from yolo_encode.store.locations.folder import locked
 from yolo_encode.support.arrays import Array
@@ -26,17 +27,7 @@ from yolo_encode.support.text import printable, quote
 
 _IMAGES_PER_TASK = 250
 _RECORD = ".export.yolo-encode-files"  # the stamp of each file that an export wrote
-_STAGING = ".export.yolo-encode-new"
 _OUR_NAMES = re.compile(r"images|labels|data\.yaml|.*\.json")
-_DISPOSABLE = (".cache", ".npy", ".DS_Store")  # ultralytics and macOS leave these
-
-
-class ExportedSplit(NamedTuple):
-    name: str
-    images: int
-    boxes: int
-    left_out: int  # crowd and difficult boxes, which YOLO text cannot mark
-    converted: int  # images that were encoded anew
 
 
 def export(
@@ -49,40 +40,31 @@ def export(
     labels_only: bool = False,
     any_scale: bool = False,
     progress: Progress = no_progress,
-) -> list[ExportedSplit]:
-    """Write stores as the splits of one dataset. The YAML or JSON files appear last.
+) -> None:
+    """Write stores as the splits of one dataset, with the options of the command `export`.
 
-    Args:
-        stores: Each split's name and its store.
-        to: "yolo" or "coco".
-        output: A new or empty folder, or an earlier export.
-        link: Make symbolic links to the image files, where no change is needed.
-        images: The images' folder, or one for each source of each store.
-        labels_only: Write no images, and need none.
-        any_scale: For YOLO, whose labels are fractions, leave rescaled images at their size.
-        progress: Shows how far the work has come.
+    `any_scale` leaves rescaled images at their size in a YOLO export, whose labels are fractions.
     """
     caches = {name: as_cache(store) for name, store in stores.items()}
-    if labels_only and any(cache.settings.tile for cache in caches.values()):
-        raise UsageError("Tiles exist only in their store. Export them without --labels-only.")
-    _check_splits(caches)
-    category_ids = _category_ids(caches.values())
-    folders, output, splits = _image_folders(caches, images), Path(output).resolve(), []
-    names = {"yolo": ["labels", "data.yaml"], "coco": [f"{name}.json" for name in caches]}[to]
+    _check_splits(caches, labels_only)
+    category_ids, output = _category_ids(caches.values()), Path(output).resolve()
+    folders = _image_folders(caches, images or [])
+    names = ["labels", "data.yaml"] if to == "yolo" else [f"{name}.json" for name in caches]
     with _staged(output, names if labels_only else ["images", *names]) as staging:
         for name, cache in caches.items():
             writer = None
             if not labels_only:
                 writer = ImageWriter(cache, folders[name], to, output, link, any_scale)
-                (staging / "images" / name).mkdir(parents=True)
-            split = _SplitWriter(name, cache, writer, staging, progress)
-            splits.append(split.write_yolo() if to == "yolo" else split.write_coco(category_ids))
+            written = _write_files(cache, writer, to, staging, name, progress)
+            if to == "coco":
+                _write_coco(staging / f"{name}.json", cache, written, category_ids)
+            else:
+                deque(written, maxlen=0)  # YOLO lists no names, so only wait for the work
         if to == "yolo":
             (staging / "data.yaml").write_text(_data_yaml(list(caches), cache.classes), "utf-8")
-    return splits
 
 
-def _check_splits(caches: Mapping[str, Cache]) -> None:
+def _check_splits(caches: Mapping[str, Cache], labels_only: bool) -> None:
     first = next(iter(caches.values()))
     for name, cache in caches.items():
         # ultralytics would look for the labels of images/images in images/labels.
@@ -93,91 +75,53 @@ def _check_splits(caches: Mapping[str, Cache]) -> None:
                 f"{cache.name} has other classes than {first.name}, or another order of them. "
                 "Build one with --like the other."
             )
+        if labels_only and cache.settings.tile:
+            raise UsageError("Tiles exist only in their store. Export them without --labels-only.")
 
 
-def _image_folders(caches: Mapping[str, Cache], given: Sequence[str] | None) -> dict[str, Any]:
+def _image_folders(caches: Mapping[str, Cache], given: Sequence[str]) -> dict[str, Sequence[str]]:
     """Deal the folders out to the stores."""
-    if not given or len(given) == 1:
+    if len(given) < 2:
         return dict.fromkeys(caches, given)
-    edges = np.cumsum([0, *(len(cache.source_names) for cache in caches.values())])
-    if len(given) != edges[-1]:
-        raise UsageError(f"Give --images once, or once for each of the {edges[-1]} sources.")
-    return {name: given[a:b] for name, (a, b) in zip(caches, pairwise(edges), strict=True)}
+    counts, remaining = {name: len(c.source_names) for name, c in caches.items()}, iter(given)
+    if len(given) != (total := sum(counts.values())):
+        raise UsageError(f"Give --images once, or once for each of the {total} sources.")
+    return {name: list(islice(remaining, count)) for name, count in counts.items()}
 
 
-class _SplitWriter:
-    """Writes one store on all cores, a few hundred images at a time."""
+def _tasks(cache: Cache) -> list[range]:
+    indices = range(len(cache))
+    return [indices[start : start + _IMAGES_PER_TASK] for start in indices[::_IMAGES_PER_TASK]]
 
-    def __init__(
-        self, name: str, cache: Cache, images: ImageWriter | None, root: Path, progress: Progress
-    ) -> None:
-        self._name, self._cache, self._images = name, cache, images
-        self._root, self._progress = root, progress
-        self._stems, indices = FileStems(cache, images), range(len(cache))
-        self._tasks = [indices[i : i + _IMAGES_PER_TASK] for i in indices[::_IMAGES_PER_TASK]]
 
-    def write_yolo(self) -> ExportedSplit:
-        (folder := self._root / "labels" / self._name).mkdir(parents=True)
+def _write_files(
+    cache: Cache, images: ImageWriter | None, to: str, root: Path, split: str, progress: Progress
+) -> Iterable[list[str]]:
+    """Write a split's images and YOLO labels on all cores, and yield each task's image names."""
+    tasks, is_first = _tasks(cache), np.zeros(len(cache), bool)
+    hashes = (hash(stem.casefold()) for task in tasks for stem in safe_stems(cache, images, task))
+    is_first[np.unique(np.fromiter(hashes, np.int64), return_index=True)[1]] = True
+    (image_folder := root / "images" / split).mkdir(parents=True)
+    (label_folder := root / "labels" / split).mkdir(parents=True)
 
-        def write(indices: range) -> tuple[int, int, int]:
-            boxes = self._cache.read_boxes(indices)
-            kept = boxes.kept(self._cache.settings.kept_kinds)
-            for index, text in zip(indices, _yolo_texts(boxes, kept), strict=True):
-                with open(f"{folder}/{self._stems[index]}.txt", "wb") as file:
+    def write(indices: range) -> list[str]:
+        rows = zip(indices, safe_stems(cache, images, indices), strict=True)
+        stems = {index: stem if is_first[index] else f"{stem}~{index}" for index, stem in rows}
+        if to == "yolo":
+            for stem, text in zip(stems.values(), _yolo_texts(cache, indices), strict=True):
+                with open(f"{label_folder}/{stem}.txt", "wb") as file:
                     file.write(text)
-            return kept.sum(), (~kept).sum(), self._write_images(indices)[1]
+        if not images:
+            return list(cache.file_names[indices.start : indices.stop])
+        return [stem + images.write(i, f"{image_folder}/{stem}") for i, stem in stems.items()]
 
-        totals = np.sum(list(self._map(write)), axis=0).tolist()
-        return ExportedSplit(self._name, len(self._cache), *totals)
-
-    def write_coco(self, category_ids: Array) -> ExportedSplit:
-        cache, image_ids, converted = self._cache, _image_ids(self._cache), []
-        sizes, offsets = cache.boxes.sizes, cache.boxes.offsets
-
-        def image_entries(indices: range, written: tuple[list[str], int]) -> list[Any]:
-            converted.append(written[1])
-            rows = zip(
-                image_ids[indices].tolist(), written[0], sizes[indices].tolist(), strict=True
-            )
-            return [
-                {"id": i, "file_name": name, "width": w, "height": h} for i, name, (w, h) in rows
-            ]
-
-        def annotations(indices: range) -> list[Any]:
-            boxes, first_id = cache.read_boxes(indices), offsets[indices.start] + 1
-            return _annotations(boxes, first_id, image_ids[indices], category_ids)
-
-        classes = zip(category_ids.tolist(), cache.classes, strict=True)
-        with (self._root / f"{self._name}.json").open("wb") as file:
-            file.write(b'{"info":{}')  # pycocotools' loadRes may ask for it
-            _write_list(file, "categories", [[{"id": i, "name": name} for i, name in classes]])
-            written = self._map(self._write_images)
-            _write_list(
-                file, "images", starmap(image_entries, zip(self._tasks, written, strict=True))
-            )
-            _write_list(file, "annotations", map(annotations, self._tasks))
-            file.write(b"}\n")
-        return ExportedSplit(self._name, len(cache), int(offsets[-1]), 0, sum(converted))
-
-    def _write_images(self, indices: range) -> tuple[list[str], int]:
-        """Write some images. Return their file names, and how many were encoded anew."""
-        if not self._images:
-            return list(self._cache.file_names[indices.start : indices.stop]), 0
-        folder, names, converted = self._root / "images" / self._name, [], 0
-        for index in indices:
-            stem = self._stems[index]
-            suffix, is_converted = self._images.write(index, f"{folder}/{stem}")
-            names.append(stem + suffix)
-            converted += is_converted
-        return names, converted
-
-    def _map(self, work: Callable[[range], Any]) -> Iterable[Any]:
-        results = in_processes(work, self._tasks)
-        return self._progress(results, len(self._tasks), f"Exporting {printable(self._name)}")
+    return progress(in_processes(write, tasks), len(tasks), f"Exporting {printable(split)}")
 
 
-def _yolo_texts(boxes: BoxColumns, kept: Array) -> list[bytes]:
+def _yolo_texts(cache: Cache, indices: range) -> list[bytes]:
     """Format each image's label file."""
+    boxes = cache.read_boxes(indices)
+    kept = boxes.kept(cache.settings.kept_kinds)
     xyxy, image = boxes.xyxy[kept], boxes.image[kept]
     low, high, sizes = xyxy[:, :2], xyxy[:, 2:], boxes.sizes[image]
     fractions = np.hstack([(low + high) / 2 / sizes, (high - low) / sizes])
@@ -213,18 +157,43 @@ class _Annotation(msgspec.Struct, omit_defaults=True, gc=False):
     ignore: int = 0
 
 
-def _annotations(
-    boxes: BoxColumns, first_id: int, image_ids: Array, category_ids: Array
-) -> list[Any]:
-    """Make COCO's entries for the boxes of some images."""
-    low, high = boxes.xyxy[:, :2], boxes.xyxy[:, 2:]
-    # Subtraction leaves noise such as 20.099999999999998, which goes if the corner stays exact.
-    rounded = (high - low).round(6)
-    sides = np.where(low + rounded == high, rounded, high - low)
-    flags = [(boxes.kinds == kind).view(np.uint8) for kind in (Kind.CROWD, Kind.DIFFICULT)]
-    ids = first_id + np.arange(len(sides)), image_ids[boxes.image], category_ids[boxes.labels]
-    columns = *ids, np.hstack([low, sides]), sides.prod(axis=1).round(6), *flags
-    return list(map(_Annotation, *(column.tolist() for column in columns)))
+def _write_coco(
+    path: Path, cache: Cache, file_names: Iterable[list[str]], category_ids: Array
+) -> None:
+    """Write a JSON file, of which only one task's entries are in memory at a time."""
+    image_ids, tasks = _image_ids(cache), _tasks(cache)
+
+    def images(indices: range, names: list[str]) -> list[Any]:
+        ids, sizes = image_ids[indices].tolist(), cache.boxes.sizes[indices].tolist()
+        rows = zip(ids, names, sizes, strict=True)
+        return [{"id": i, "file_name": name, "width": w, "height": h} for i, name, (w, h) in rows]
+
+    def annotations(indices: range) -> list[Any]:
+        boxes = cache.read_boxes(indices)
+        low, high = boxes.xyxy[:, :2], boxes.xyxy[:, 2:]
+        # Subtraction leaves noise such as 20.099999999999998, which goes if the corner stays exact.
+        rounded = (high - low).round(6)
+        sides = np.where(low + rounded == high, rounded, high - low)
+        flags = [(boxes.kinds == kind).view(np.uint8) for kind in (Kind.CROWD, Kind.DIFFICULT)]
+        box_ids = cache.boxes.offsets[indices.start] + 1 + np.arange(len(sides))
+        ids = box_ids, image_ids[indices][boxes.image], category_ids[boxes.labels]
+        columns = *ids, np.hstack([low, sides]), sides.prod(axis=1).round(6), *flags
+        return list(map(_Annotation, *(column.tolist() for column in columns)))
+
+    classes = zip(category_ids.tolist(), cache.classes, strict=True)
+    lists: dict[str, Iterable[list[Any]]] = {
+        "categories": [[{"id": i, "name": name} for i, name in classes]],
+        "images": (images(*task) for task in zip(tasks, file_names, strict=True)),
+        "annotations": map(annotations, tasks),
+    }
+    with path.open("wb") as file:
+        file.write(b'{"info":{}')  # pycocotools' loadRes may ask for it
+        for key, pieces in lists.items():
+            file.write(f',\n"{key}":['.encode())
+            for number, piece in enumerate(filter(None, pieces)):
+                file.write(b",\n" * bool(number) + msgspec.json.encode(piece)[1:-1])
+            file.write(b"]")
+        file.write(b"}\n")
 
 
 def _image_ids(cache: Cache) -> Array:
@@ -243,30 +212,22 @@ def _category_ids(caches: Iterable[Cache]) -> Array:
     return np.arange(1, len(first) + 1)
 
 
-def _write_list(file: BinaryIO, key: str, pieces: Iterable[list[Any]]) -> None:
-    """Add a list to an open JSON object, a piece at a time."""
-    file.write(f',\n"{key}":['.encode())
-    for number, piece in enumerate(filter(None, pieces)):
-        file.write(b",\n" * bool(number) + msgspec.json.encode(piece)[1:-1])
-    file.write(b"]")
-
-
 @contextmanager
 def _staged(output: Path, names: list[str]) -> Iterator[Path]:
     """Yield a hidden folder in `output`, and then move `names` out of it, in their order."""
     if output.is_file():
         raise UsageError(f"{output} is a file. Give -o a new or empty folder.")
-    staging, record = output / _STAGING, output / _RECORD
+    staging = output / ".export.yolo-encode-new"
     with locked(output / "export"):
         shutil.rmtree(staging, ignore_errors=True)
-        _earlier_export(output, names)
+        _earlier_export(output, names)  # to refuse before the work, too
         (staging / "old").mkdir(parents=True)
         try:
             yield staging
             old = _earlier_export(output, names)
             stamps = [*old.values(), *(_stamps(staging, name) for name in names)]
             np.concatenate(stamps).tofile(staging / _RECORD)
-            (staging / _RECORD).replace(record)
+            (staging / _RECORD).replace(output / _RECORD)
             for name in sorted(old, key=lambda name: "." not in name):  # YAML and JSON go first
                 (output / name).rename(staging / "old" / name)
             for name in names:
@@ -278,10 +239,10 @@ def _staged(output: Path, names: list[str]) -> Iterator[Path]:
 def _earlier_export(output: Path, names: list[str]) -> dict[str, Array]:
     """Return the stamps of each entry to remove. Refuse if that would lose anything else."""
     entries = [name for name in os.listdir(output) if not name.startswith(".export.yolo-encode-")]
-    if not (output / _RECORD).exists():
-        if entries:
-            raise UsageError(f"{output} is neither empty nor an earlier export. Give another -o.")
+    if not entries:
         return {}
+    if not (output / _RECORD).exists():
+        raise UsageError(f"{output} is neither empty nor an earlier export. Give another -o.")
     recorded, old = np.fromfile(output / _RECORD, np.uint64), {}
     for name in filter(_OUR_NAMES.fullmatch, entries):
         is_ours = np.isin(stamps := _stamps(output, name), recorded)
@@ -293,6 +254,8 @@ def _earlier_export(output: Path, names: list[str]) -> dict[str, Array]:
                 f"{changed} was added or changed since the last export, and would be lost. "
                 "Move it away, or give another -o."
             )
+    if "images" in old and "images" not in names:  # they may be a store's only images by now
+        raise UsageError(f"--labels-only would delete {output / 'images'}. Give another -o.")
     return old
 
 
@@ -309,13 +272,14 @@ def _stamps(root: Path, name: str) -> Array:
 
 
 def _files(path: str) -> Iterator[str]:
-    """List the files and links at or below a path."""
+    """List the files and links at or below a path, but not the indexes of macOS and ultralytics."""
     if os.path.islink(path) or not os.path.isdir(path):
         yield path
         return
     with os.scandir(path) as entries:
         for entry in entries:
+            is_index = entry.name.endswith(".cache") and os.path.isdir(entry.path[: -len(".cache")])
             if entry.is_dir(follow_symlinks=False):
                 yield from _files(entry.path)
-            elif not entry.name.endswith(_DISPOSABLE):
+            elif not is_index and entry.name != ".DS_Store":
                 yield entry.path

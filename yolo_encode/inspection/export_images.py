@@ -5,13 +5,13 @@ import re
 import shutil
 import unicodedata
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 import cv2
-import numpy as np
 from PIL import ExifTags, Image
 
 from yolo_encode.images.headers import (
@@ -40,16 +40,10 @@ class ImageWriter:
     """Writes a store's images upright, in 8 bits, and at the size that their boxes refer to."""
 
     def __init__(
-        self,
-        cache: Cache,
-        folders: Paths | None,
-        to: str,
-        output: Path,
-        link: bool,
-        any_scale: bool,
+        self, cache: Cache, folders: Paths, to: str, output: Path, link: bool, any_scale: bool
     ) -> None:
         self._images, self._settings = cache.pictures(folders), cache.settings
-        self._sizes, self._replaced_folder = cache.boxes.sizes, f"{output / 'images'}{os.sep}"
+        self._sizes, self._replaced_folder = cache.boxes.sizes, output / "images"
         self._link, self._any_scale = link, any_scale and to == "yolo"
         # YOLO trainers apply a JPEG's EXIF. Many readers of COCO do not.
         self._keeps_exif = to == "yolo" and cache.settings.exif == "apply"
@@ -65,21 +59,19 @@ class ImageWriter:
         is_stored = self._settings.tile or (self._images.stored and not files.find(index))
         return None if is_stored else files.path(index)
 
-    def write(self, index: int, stem: str) -> tuple[str, bool]:
-        """Write an image at `stem`. Return its suffix, and whether it had to be encoded anew."""
+    def write(self, index: int, stem: str) -> str:
+        """Write an image at `stem`, and return its suffix."""
         if path := self.source_file(index):
-            if (path := os.path.realpath(path)).startswith(self._replaced_folder):
+            if Path(path := os.path.realpath(path)).is_relative_to(self._replaced_folder):
                 raise UsageError(f"The export would replace its own source, {path}. Change -o.")
             with suppress(NotAnImage), open_image(path) as file:  # decoding names the cause
                 if suffix := self._copy(index, file, path, stem):
-                    return suffix, False
-            pixels = self._images.decoded(index, self._size(index)).pixels
-        else:
-            jpeg = self._images.stored_jpeg(index)
-            if jpeg and (suffix := self._copy(index, BytesIO(jpeg), None, stem)):
-                return suffix, False
-            pixels = self._images.unplaced(index, self._settings.pixel_view)
-        return self._encode(index, pixels, stem), True
+                    return suffix
+            return self._encode(index, self._images.decoded(index, self._size(index)).pixels, stem)
+        jpeg = self._images.stored_jpeg(index)
+        if jpeg and (suffix := self._copy(index, BytesIO(jpeg), None, stem)):
+            return suffix
+        return self._encode(index, self._images.unplaced(index, self._settings.pixel_view), stem)
 
     def _copy(self, index: int, file: BinaryIO, path: str | None, stem: str) -> str | None:
         """Copy or link a file that needs no new pixels and return its suffix, or else None."""
@@ -144,23 +136,12 @@ def _pillow_orientation(image: Image.Image) -> Any:
     return None
 
 
-class FileStems:
-    """The stem of each image's exported files. No two are equal, whatever their letter case."""
-
-    def __init__(self, cache: Cache, images: ImageWriter | None) -> None:
-        self._file_names, self._images = cache.file_names, images
-        self._tile_ids = cache.ids if cache.settings.tile else None
-        stems = (self._stem(index).casefold() for index in range(len(cache)))
-        hashes = np.fromiter(map(hash, stems), np.int64)
-        self._is_first = np.zeros(len(cache), bool)
-        self._is_first[np.unique(hashes, return_index=True)[1]] = True
-
-    def __getitem__(self, index: int) -> str:
-        return self._stem(index) + ("" if self._is_first[index] else f"~{index}")
-
-    def _stem(self, index: int) -> str:
-        path = (self._images and self._images.source_file(index)) or self._file_names[index]
+def safe_stems(cache: Cache, images: ImageWriter | None, indices: range) -> Iterator[str]:
+    """Name these images' files, without folders, suffixes or unsafe characters. Some may repeat."""
+    file_names = cache.file_names[indices.start : indices.stop]
+    for index, file_name in zip(indices, file_names, strict=True):
+        path = (images and images.source_file(index)) or file_name
         name = unicodedata.normalize("NFC", path.replace("\\", "/").rpartition("/")[2])
         stem = _UNSAFE.sub("_", _IMAGE_SUFFIX.sub("", name)) or "image"
-        corner = "_x" + self._tile_ids[index].rpartition("_x")[2] if self._tile_ids else ""
-        return stem.encode()[:_MAX_STEM_BYTES].decode(errors="ignore") + corner
+        corner = "_x" + cache.ids[index].rpartition("_x")[2] if cache.settings.tile else ""
+        yield stem.encode()[:_MAX_STEM_BYTES].decode(errors="ignore") + corner
