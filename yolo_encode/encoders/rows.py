@@ -16,6 +16,10 @@ from yolo_encode.support.arrays import Array, device_of, groups, namespace, to_n
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.text import quote
 
+ROW_WIDTH = 7
+IGNORED = -1
+"""The label, and the conf, of a slot that the loss should ignore."""
+
 _STORED, _BOX = ("tx", "ty", "tw", "th"), ("x", "y", "w", "h")
 _NAMES = ("conf", *_STORED, *_BOX, "label", "classes", "0")
 
@@ -57,11 +61,6 @@ class Layout:
         """Give the lengths of one image's axes at a stride, before the channels."""
         cells, anchors = (level.rows, level.cols), (level.depth,) if grid.anchors else ()
         return anchors + cells if self.anchors_first else cells + anchors
-
-
-ROW_WIDTH = 7
-IGNORED = -1
-"""The label, and the conf, of a slot that the loss should ignore."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,23 +133,28 @@ class Rows:
     def _scatter(self, index: Array, layout: Layout | None) -> Array:
         """Write each row's channels at its `index` of new `[B * slots, channels]` zeros."""
         xp, grid = namespace(self.table), self.grid
-        if layout:
-            names, values = layout.names, self._named_channels(layout)
-            widths = [grid.classes if name == "classes" else 1 for name in names]
+        if layout is None:
+            channels, leading = grid.channels, grid.channels - grid.one_hot
+            columns: list[tuple[Any, Array]] = [(slice(leading), grid.leading_channels(self.table))]
+            one_hot_starts = [leading] if grid.one_hot else []
         else:
-            names, widths = ["leading", "classes"], [grid.channels - grid.one_hot, grid.one_hot]
-            values = {"leading": grid.leading_channels(self.table)}
-        shape = len(self) * grid.slots, sum(widths)
-        buffer, start = xp.zeros(shape, dtype=xp.float32, device=self.table.device), 0
-        for name, width in zip(names, widths, strict=True):
-            if name in values:
-                buffer[index, slice(start, start + width) if width > 1 else start] = values[name]
-            elif name == "classes" and width:
-                label = self.label
-                positive = label != IGNORED
-                # An ignored slot writes a 0 for the first class, which spares a GPU a selection.
-                buffer[index, start + label * positive] = xp.astype(positive, xp.float32)
-            start += width
+            values = self._named_channels(layout)
+            channels, columns, one_hot_starts = 0, [], []
+            for name in layout.names:
+                if name == "classes":
+                    one_hot_starts.append(channels)
+                elif name != "0":
+                    columns.append((channels, values[name]))
+                channels += grid.classes if name == "classes" else 1
+        shape = len(self) * grid.slots, channels
+        buffer = xp.zeros(shape, dtype=xp.float32, device=self.table.device)
+        for channel, column in columns:
+            buffer[index, channel] = column
+        for start in one_hot_starts:
+            label = self.label
+            positive = label != IGNORED
+            # An ignored slot writes a 0 for the first class, which spares a GPU a selection.
+            buffer[index, start + label * positive] = xp.astype(positive, xp.float32)
         return buffer
 
     def _named_channels(self, layout: Layout) -> dict[str, Array]:
