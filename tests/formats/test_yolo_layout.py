@@ -175,6 +175,24 @@ def test_images_kept_elsewhere(tmp_path, out, yaml):
     assert yolo_encode.Dataset(out)[0].image.shape == (3, 32, 32)
 
 
+@pytest.mark.parametrize("source", ["data.yaml", "."])
+def test_labels_go_with_their_images_only_if_the_dataset_has_none(tmp_path, source):
+    for name in "ab":
+        pair(tmp_path, f"photos/{name}.png", f"photos/{name}.txt", 1)
+    write(tmp_path / "set/train.txt", "images/a.png\nimages/b.png")
+    if source != ".":
+        write(tmp_path / "set" / source, "train: train.txt")
+    options = {"split": "train", "images": tmp_path / "photos"}
+    assert read_yolo(tmp_path / "set" / source, **options).labels.tolist() == [1, 1]
+    write(tmp_path / "set/labels/a.txt", "0 0.5 0.5 0.5 0.5")
+    assert read_yolo(tmp_path / "set" / source, **options).labels.tolist() == [0]
+
+
+def test_a_stale_root_may_be_named_like_a_split(tmp_path):
+    pair(tmp_path, "images/a.png", "labels/a.txt")
+    assert taken(write(tmp_path / "data.yaml", "path: /gone/train\ntrain: images")) == [0]
+
+
 def test_an_image_that_two_sources_hold_is_read_once(tmp_path):
     splits(tmp_path, names={"train": 0, "val": 1})
     assert taken([tmp_path / "images/val", tmp_path]) == [1, 0]

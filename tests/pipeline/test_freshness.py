@@ -145,6 +145,15 @@ def test_sizes_that_were_looked_up():
     assert_miss(command, "'b.jpg'")
 
 
+def test_an_image_to_store_that_arrives_under_another_spelling():
+    coco_file(Path(COCO[1]), images=[image(), image(id=2, file_name="b.jpg")])
+    command = [*COCO, "--skip-bad", "--store-images", "--size", 32]
+    write_image(Path("data/coco/a.jpg"), (100, 80))
+    assert run_json(*command)["images"] == 1
+    write_image(Path("data/coco/B.JPG"), (100, 80))
+    assert run_json(*command)["images"] == 2
+
+
 @pytest.mark.parametrize("command", [VOC, COCO])
 def test_a_hit_parses_nothing_and_repeats_the_summary(command, monkeypatch):
     built, before = run_json(*command), tree(Path("cache"))

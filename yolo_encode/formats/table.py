@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from yolo_encode.formats.coco.source import open_coco
@@ -12,32 +13,21 @@ from yolo_encode.formats.yolo.source import open_yolo
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.files import Paths, StrPath
 from yolo_encode.support.options import documents
-from yolo_encode.support.parallel import Progress
 from yolo_encode.support.text import join_truncated, quote
 
 if TYPE_CHECKING:
     from yolo_encode.core.annotations import Annotations
-    from yolo_encode.formats.parsed import Parsed
 
 
-def _parse(source: Any, options: ReadOptions, progress: Progress) -> Parsed:
-    """Import a parser only when it is needed, as an up-to-date run is spared NumPy."""
-    if options.source_format == "voc":
-        from yolo_encode.formats.voc.parsing import parse_voc
-
-        return parse_voc(source, options, progress)
-    if options.source_format == "yolo":
-        from yolo_encode.formats.yolo.parsing import parse_yolo
-
-        return parse_yolo(source, options, progress)
-    from yolo_encode.formats.coco.parsing import parse_coco
-
-    return parse_coco(source, options.bbox, progress)
+def _format(name: str, sources: str, open_sources: Any) -> Format:
+    """Make a format whose parser is imported on first use, as an up-to-date run is spared NumPy."""
+    parser = f"yolo_encode.formats.{name}.parsing:parse_{name}"
+    return Format(name, sources, open_sources, lambda *args: resolve_name(parser)(*args))
 
 
-VOC = Format("voc", "folders of Pascal VOC XML", open_voc, _parse)
-COCO = Format("coco", "COCO JSON files", open_coco, _parse)
-YOLO = Format("yolo", "YOLO text labels: a data.yaml, a .data file or a folder", open_yolo, _parse)
+VOC = _format("voc", "folders of Pascal VOC XML", open_voc)
+COCO = _format("coco", "COCO JSON files", open_coco)
+YOLO = _format("yolo", "YOLO text labels: a data.yaml, a .data file or a folder", open_yolo)
 FORMATS = {source_format.name: source_format for source_format in (VOC, COCO, YOLO)}
 
 

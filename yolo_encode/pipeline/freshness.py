@@ -52,13 +52,14 @@ def _changed_inputs(old: Manifest, request: Request) -> list[str]:
         was, has = (plain(getattr(side, name)) for side in (old.settings, request.settings))
         if was != has:
             changes.append(f"the setting {name} changed from {quote(was)} to {quote(has)}")
-    if old.encoder_version != ENCODER_VERSION or old.format != FORMAT:
-        return [*changes, "it was built by another version of yolo-encode"]
-    if len(request.digests) != len(old.source_digests):
-        return [*changes, f"it was built from {count(len(old.source_digests), 'source')}"]
-    pairs = zip(request.opened.sources, old.source_digests, strict=True)
-    changes += [f"{source.path} changed" for source, was in pairs if source.digest != was]
-    return changes or ["it was built by another version of yolo-encode"]
+    if (old.encoder_version, old.format) == (ENCODER_VERSION, FORMAT):
+        if len(request.digests) != len(old.source_digests):
+            return [*changes, f"it was built from {count(len(old.source_digests), 'source')}"]
+        pairs = zip(request.opened.sources, old.source_digests, strict=True)
+        changes += [f"{source.path} changed" for source, was in pairs if source.digest != was]
+        if changes:
+            return changes
+    return [*changes, "it was built by another version of yolo-encode"]
 
 
 def _compare_images(
@@ -70,16 +71,16 @@ def _compare_images(
         theirs = ImageFiles(PlainColumns(training)).all_paths() if any(ours) else []
         same_files = same_content(ours, theirs)
     if old.checked_with == request.digest_surroundings(old.origins, same_files):
-        return old, _changed_files(old, request, lookups)
+        return old, _changed_files(lookups, _look_up_again(lookups, old, request))
 
     try:
         entries = CleanEntries(request)
     except InputError:
-        if changes := _changed_files(old, request, lookups):
+        if changes := _changed_files(lookups, _look_up_again(lookups, old, request)):
             return old, changes
         raise
-    new = replace(old, origins=entries.origins, checked_with=entries.checked_with)
-    if changes := _changed_files(new, request, lookups):
+    hashed = entries.hash_files() if request.settings.store_images else []
+    if changes := _changed_files(lookups, entries.data.lookups + hashed):
         return old, changes
     if entries.left_out != old.left_out:
         return old, ["other images have to be left out, or are listed twice"]
@@ -90,21 +91,25 @@ def _compare_images(
     for source, name, was, has in rows:
         if was != has and entries.found[source].folder:  # without its images, a store stays good
             return old, [f"the image {quote(name)} is now found as {quote(has or name)}"]
-    return new, []
+    return replace(old, origins=entries.origins, checked_with=entries.checked_with), []
 
 
-def _changed_files(manifest: Manifest, request: Request, lookups: list[Lookup]) -> list[str]:
-    """Ask the image files again for the sizes and checksums that the build took from them."""
-    folders = [origin.recorded_folder(request.store_path) for origin in manifest.origins]
-
-    def paths(asked: list[Lookup]) -> list[str | None]:
-        return [(folder := folders[x.source]) and os.path.join(folder, x.name) for x in asked]
-
+def _look_up_again(lookups: list[Lookup], old: Manifest, request: Request) -> list[Lookup]:
+    """Ask the image files for the sizes and checksums that the build took from them."""
+    folders = [origin.recorded_folder(request.store_path) for origin in old.origins]
+    paths = {x: (folder := folders[x.source]) and os.path.join(folder, x.name) for x in lookups}
     measured = [lookup for lookup in lookups if lookup.digest is None]
     hashed = [lookup for lookup in lookups if lookup.digest is not None]
-    sizes = (x and x.size(request.settings.exif) for x in read_headers(paths(measured)))
-    digests = hash_files(paths(hashed), request.progress)
-    resized = [x.name for x, size in zip(measured, sizes, strict=True) if x.size != size]
-    edited = [x.name for x, digest in zip(hashed, digests, strict=True) if x.digest != digest]
-    changed, how = (edited, "changed") if edited else (resized, "changed in size")
-    return [f"{count(len(changed), 'image')} {how}, first {quote(changed[0])}"] if changed else []
+    sizes = (x and x.size(request.settings.exif) for x in read_headers([*map(paths.get, measured)]))
+    digests = hash_files([*map(paths.get, hashed)], request.progress)
+    return [
+        *(lookup._replace(size=size) for lookup, size in zip(measured, sizes, strict=True)),
+        *(lookup._replace(digest=digest) for lookup, digest in zip(hashed, digests, strict=True)),
+    ]
+
+
+def _changed_files(was: list[Lookup], now: list[Lookup]) -> list[str]:
+    changed = set(was) ^ set(now)
+    names = sorted({lookup.name for lookup in changed})
+    how = "changed in size" if all(lookup.digest is None for lookup in changed) else "changed"
+    return [f"{count(len(names), 'image')} {how}, first {quote(names[0])}"] if names else []

@@ -110,7 +110,7 @@ class ImageFiles:
 
     @property
     def any_at_hand(self) -> bool:
-        return bool(self._clashes) or any(map(self._has_files, range(len(self._searches))))
+        return any(map(self._has_files, range(len(self._searches))))
 
     def check_at_hand(self) -> None:
         """Raise if entries share a file, or if a source has none of its images."""
@@ -129,7 +129,7 @@ class ImageFiles:
 
     @cached_property
     def _starts(self) -> list[int]:
-        """Where each source's images start, and where the last one's end."""
+        """Find where each source's images start, and where the last one's end."""
         sources = self._store.array("images/source")
         return [bisect_left(sources, source) for source in range(len(self._searches) + 1)]
 
@@ -150,15 +150,14 @@ class ImageFiles:
                     rows = zip(*self._entries(source)[:2], paths, strict=True)
                     found[-1].renamed = {(label, name): path for label, name, path in rows if path}
             else:
-                entries = self._entries(source)._replace(
-                    sizes=self._store.array("images/size")[part]
-                )
+                sizes = self._store.array("images/size")[part]
+                entries = self._entries(source)._replace(sizes=sizes)
                 found.append(locate_images(index, search, entries, settings.pair_by, settings.exif))
         return found
 
     @cached_property
     def _clashes(self) -> dict[int, int]:
-        """Each image that may have another's file, and that other. A build records none."""
+        """Pair each image that may have another's file with that other. A build records none."""
         if all(self._recorded):
             return {}
 

@@ -24,6 +24,7 @@ from yolo_encode.formats.coco.boxes import (
 )
 from yolo_encode.formats.coco.pieces import PIECE_BYTES, Category, Image, Piece, map_pieces
 from yolo_encode.formats.coco.source import JsonFile
+from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.parsed import BadFile, Parsed, join_columns
 from yolo_encode.support.parallel import Progress
 from yolo_encode.support.text import clean_name, quote
@@ -47,11 +48,11 @@ class _Entries(NamedTuple):
     box_category_ids: _Ids
 
 
-def parse_coco(file: JsonFile, form: str | None, progress: Progress) -> Parsed:
+def parse_coco(file: JsonFile, options: ReadOptions, progress: Progress) -> Parsed:
     try:
-        pieces = map_pieces(file, partial(_parse_piece, file, form or "xywh"), progress)
+        pieces = map_pieces(file, partial(_parse_piece, file, options.bbox or "xywh"), progress)
         entries, boxes = map(join_columns, zip(*pieces, strict=True))
-        return _link_boxes(str(file.path), entries, boxes, form)
+        return _link_boxes(str(file.path), entries, boxes, options.bbox)
     except BadFile as error:
         return Parsed(bad_files=[("", str(error))], category_ids=[])
 

@@ -61,9 +61,11 @@ class Config:
 
     def tails(self, parts: Parts, split: str) -> Iterator[Parts]:
         """Drop leading folders one by one, but none that names the split or tells it apart."""
-        role = split_role(split)
+        role, root = split_role(split), path_parts(self.root)
         named = [i for i, part in enumerate(parts) if role and split_role(part) == role]
-        last = min([len(parts) - (parts != path_parts(self.root)), *named[-1:]])
+        if parts[: len(root)] == root:  # `path` is for all splits, whatever it is called
+            named = [i for i in named if i >= len(root)]
+        last = min([len(parts) - (parts != root), *named[-1:]])
         starts = range(max(1, len(parts) - _MAX_DEPTH), last + 1)
         return (parts[start:] for start in starts if self._endings[parts[start:]] < 2)
 

@@ -45,7 +45,7 @@ class LabelFinder:
 
     def pair(self, folder: str, names: Sequence[str], homes: Sequence[str]) -> list[str]:
         """Return each image's label file, if any. `homes` are where the dataset puts `folder`."""
-        stems, beside = self._stems(folder), [folder] if folder in homes else []
+        stems, beside = self._stems(folder), [folder] if folder == homes[0] else []
         label_folders = [*filter(None, [self._label_folder(homes, stems)]), *beside]
         self.folders |= dict.fromkeys([*label_folders, folder])
         usual = self._texts(label_folders[0]) if label_folders else {}

@@ -18,16 +18,8 @@ from yolo_encode.formats.splits import (
 )
 from yolo_encode.formats.yolo.config import Config
 from yolo_encode.formats.yolo.labels import LabelFinder, holds_labels, is_inside, is_text
-from yolo_encode.images.folders import (
-    Layout,
-    Parts,
-    Search,
-    is_image,
-    list_layouts,
-    path_parts,
-    stem,
-)
-from yolo_encode.images.locate import best_match, group_by_folder
+from yolo_encode.images.folders import Parts, Search, is_image, list_layouts, path_parts, stem
+from yolo_encode.images.locate import Match, NamesByFolder, best_match, group_by_folder
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.text import clean_name, quote, read_text
 
@@ -58,7 +50,8 @@ class Selection:
             self._images = str(images or "")
         # A folder of labels that the user named never yields to other labels near the images.
         self.is_label_folder = bool(self._images) and (
-            has_no_images or any(map(holds_labels, _text_files(self._home, tree)))
+            (has_no_images and not any(map(split_role, self._lists())))
+            or any(map(holds_labels, _text_files(self._home, tree)))
         )
         # This has all of the images, for splits that the dataset does not name.
         root = self._index.find(self._home, path_parts(config.root))
@@ -177,24 +170,15 @@ class Selection:
     def _take_folder(
         self, top: str, written: Parts, tree: Tree, split: str | None = None
     ) -> list[Entry]:
-        homes = self._homes(written, top)
-        by_folder = {
-            folder: self._pair(
-                _join(top, folder),
-                _images_among(tree[folder]),
-                [_join(home, folder) for home in homes],
-            )
-            for folder in _image_folders(tree)
-        }
-        # Beside `images`, a folder with no labels is someone's plots or masks.
-        top_name = os.path.basename(top)
-        in_images = {x for x in by_folder if "images" in f"{top_name}/{x}".lower().split("/")}
-        entries = [
-            entry
-            for folder, pairs in by_folder.items()
-            if not in_images or folder in in_images or any(entry.label for entry in pairs)
-            for entry in pairs
-        ]
+        homes, entries = self._homes(written, top), []
+        folders, top_name = _image_folders(tree), os.path.basename(top)
+        in_images = {x for x in folders if "images" in f"{top_name}/{x}".lower().split("/")}
+        for folder in folders:
+            names, folder_homes = _images_among(tree[folder]), [_join(x, folder) for x in homes]
+            pairs = self._pair(_join(top, folder), names, folder_homes)
+            # Beside `images`, a folder with no labels is someone's plots or masks.
+            if not in_images or folder in in_images or any(entry.label for entry in pairs):
+                entries += pairs
 
         mirrors = [mirror for home in homes for mirror in self.labels.mirrors(home)]
         for base in [*mirrors[:1], self._home if self.is_label_folder else top]:
@@ -209,18 +193,7 @@ class Selection:
         texts = map(clean_name, read_text(Path(path)).splitlines())
         lines = [(i, text) for i, text in enumerate(texts, 1) if text and not text.startswith("#")]
         names = group_by_folder([text.strip('"') for _, text in lines])
-        search = self._list_search(path, split)
-
-        def keeps_split(layout: Layout) -> bool:
-            """Keep `/old/val/1.png` from becoming `images/1.png`."""
-            parts, role = path_parts(next(iter(names), "")), split_role(split)
-            dropped, rest = parts[: layout.dropped], parts[layout.dropped :]
-            kept = path_parts(layout.base) + rest
-            return not role or role not in map(split_role, dropped) or role in map(split_role, kept)
-
-        layouts = list_layouts(self._index, search, "", names)
-        layouts = layouts if search.given else [*filter(keeps_split, layouts)]
-        match = best_match(self._index, layouts, names)
+        match = self._locate_listed(names, path, split)
         entries: dict[int, Entry] = {}
         for written, (indices, _) in names.items():
             found = [i for i in indices if i not in match.missing]
@@ -236,13 +209,22 @@ class Selection:
         ]
         return [entries[i] for i in sorted(entries)]
 
-    def _list_search(self, path: str, split: str) -> Search:
+    def _locate_listed(self, names: NamesByFolder, path: str, split: str) -> Match:
+        index, role = self._index, split_role(split)
         if self._images:
-            return Search([self._images], self._images)
+            layouts = list_layouts(index, Search([self._images], self._images), "", names)
+            return best_match(index, layouts, names)
         usual = [("images", split), (split, "images"), (split,), ("images",), ("JPEGImages",)]
-        inner = [self._index.find(self._home, parts) for parts in usual]
-        folders = filter(None, [os.path.dirname(path), self._home, self._top, *inner])
-        return Search(list(dict.fromkeys(folders)))
+        inner = filter(None, (index.find(self._home, parts) for parts in usual))
+        folders = dict.fromkeys([os.path.dirname(path), self._home, self._top, *inner])
+        roles = [*map(split_role, path_parts(next(iter(names), "")))]
+        layouts = [  # /old/val/1.png must not become images/1.png
+            layout
+            for layout in list_layouts(index, Search(list(folders)), "", names)
+            if not (role and role in roles)
+            or role in (*map(split_role, path_parts(layout.base)), *roles[layout.dropped :])
+        ]
+        return best_match(index, layouts, names)
 
     def _homes(self, written: Parts, folder: str) -> list[str]:
         """List where the dataset puts these images. Their labels stay there under `--images`."""
@@ -253,8 +235,8 @@ class Selection:
         if not self.config.root:  # Roboflow's ../ means the dataset's own folder
             tails.sort(key=lambda tail: tail[:1] == ("..",))
         homes = [os.path.normpath(os.path.join(self._home, *tail)) for tail in tails]
-        is_foreign = self.is_label_folder or not self.config.path.is_dir()
-        return homes if is_foreign and not is_inside(folder, self._home) else [*homes, folder]
+        is_foreign = self.is_label_folder and not is_inside(folder, self._home)
+        return homes if is_foreign else [*homes, folder]
 
     def _pair(self, folder: str, names: list[str], homes: list[str]) -> list[Entry]:
         labels = self.labels.pair(folder, names, homes)

@@ -48,15 +48,10 @@ class YoloSet:
         orphans = _relative(selection.orphans, config.home)
         self.bad_files += [(name, "it has no image") for name in orphans]
         self.bad_images = self._bad_images(entries)
+        remarks = ascii([self.names, self.bad_images, self.bad_files, self.notes])
         self.digest = digest_of(
-            [self.sizes, list(self.names), config.class_count, config.keypoint_numbers],
-            [
-                *self.file_names,
-                *self.label_files,
-                *self.names.values(),
-                *self.bad_images.values(),
-                *(text for remark in (*self.bad_files, *self.notes) for text in remark),
-            ],
+            [self.sizes, config.class_count, config.keypoint_numbers, remarks],
+            [*self.file_names, *self.label_files],
             [*self.contents, *self.other_contents],
         )
 
