@@ -9,9 +9,9 @@ from .encoders.encoder import Encoder as Encoder
 from .encoders.postprocess import Detections as Detections
 from .encoders.rows import Layout as Layout
 from .encoders.rows import Rows as Rows
-from .formats.table import read_coco as read_coco
-from .formats.table import read_voc as read_voc
-from .formats.table import read_yolo as read_yolo
+from .formats.reading import read_coco as read_coco
+from .formats.reading import read_voc as read_voc
+from .formats.reading import read_yolo as read_yolo
 from .pipeline.build import BuildResult as BuildResult
 from .pipeline.build import build as build
 from .store.cache import Cache as Cache

@@ -8,7 +8,7 @@ import click
 
 from yolo_encode import __version__
 from yolo_encode.cli import build, export, inspect
-from yolo_encode.formats.table import FORMATS
+from yolo_encode.formats.reading import FORMATS
 
 
 @click.group(

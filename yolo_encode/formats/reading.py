@@ -1,4 +1,4 @@
-"""From paths to `Annotations`, in any format: open, parse, find the images, clean."""
+"""The table of formats, and reading any of them: open, parse, find the images, clean."""
 
 from __future__ import annotations
 
@@ -6,14 +6,18 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from yolo_encode.formats.coco.source import open_coco
 from yolo_encode.formats.options import ReadOptions
+from yolo_encode.formats.voc.source import open_voc
+from yolo_encode.formats.yolo.source import open_yolo
 from yolo_encode.images.folders import FolderIndex, Search, given_folders, usual_folders
 from yolo_encode.images.locate import Entries, FoundImages, locate_images
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.files import Paths, as_list
-from yolo_encode.support.options import resolve
+from yolo_encode.support.options import documents, resolve
 from yolo_encode.support.parallel import Progress, no_progress
 
 if TYPE_CHECKING:
@@ -45,6 +49,18 @@ class Format(NamedTuple):
         [list[Path], list[str], ReadOptions, list[Path | None], FolderIndex], Sequence[Source]
     ]
     parse: Callable[[Any, ReadOptions, Progress], Parsed]
+
+
+def _format(name: str, sources: str, open_sources: Any) -> Format:
+    """Make a format whose parser is imported on first use, as an up-to-date run is spared NumPy."""
+    parser = f"yolo_encode.formats.{name}.parsing:parse_{name}"
+    return Format(name, sources, open_sources, lambda *args: resolve_name(parser)(*args))
+
+
+VOC = _format("voc", "folders of Pascal VOC XML", open_voc)
+COCO = _format("coco", "COCO JSON files", open_coco)
+YOLO = _format("yolo", "YOLO text labels: a data.yaml, a .data file or a folder", open_yolo)
+FORMATS = {source_format.name: source_format for source_format in (VOC, COCO, YOLO)}
 
 
 class OpenSources:
@@ -91,7 +107,7 @@ class OpenSources:
         return clean(parsed, paths, self.options, found, like)
 
 
-def read_paths(
+def _read(
     source_format: Format, paths: Paths, images: Paths | None, keywords: Mapping[str, Any]
 ) -> Annotations:
     """Do the work of each format's public `read_` function."""
@@ -107,3 +123,39 @@ def read_paths(
         image_folders=[folder and folder.absolute() for folder in folders],
         options={name: keywords[name] for name in _LASTING_OPTIONS if name in keywords},
     )
+
+
+@documents(ReadOptions, source_format="voc")
+def read_voc(sources: Paths, *, images: Paths | None = None, **options: Any) -> Annotations:
+    """Read and clean folders of Pascal VOC XML, as `yolo-encode voc` does.
+
+    Args:
+        sources: One folder, or a list of them.
+        images: The images' folder, or one for each source. By default they are found nearby.
+        **options: Any of these.
+    """
+    return _read(VOC, sources, images, options)
+
+
+@documents(ReadOptions, source_format="coco")
+def read_coco(sources: Paths, *, images: Paths | None = None, **options: Any) -> Annotations:
+    """Read and clean COCO JSON files, as `yolo-encode coco` does.
+
+    Args:
+        sources: One file, or a list of them.
+        images: The images' folder, or one for each source. By default they are found nearby.
+        **options: Any of these.
+    """
+    return _read(COCO, sources, images, options)
+
+
+@documents(ReadOptions, source_format="yolo")
+def read_yolo(sources: Paths, *, images: Paths | None = None, **options: Any) -> Annotations:
+    """Read and clean YOLO text datasets, as `yolo-encode yolo` does.
+
+    Args:
+        sources: A `data.yaml`, a Darknet `.data` file or a folder, or a list of them.
+        images: The images' folder, or one for each source, if they are not where it says.
+        **options: Any of these.
+    """
+    return _read(YOLO, sources, images, options)

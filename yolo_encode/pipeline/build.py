@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any, Literal
 from yolo_encode.core.anchors import DEFAULT_ANCHORS, parse_anchors
 from yolo_encode.core.summary import EXAMPLES, Fate, Summary, compare_classes, first_of_each_kind
 from yolo_encode.encoders.options import EncodeOptions
-from yolo_encode.formats import table
 from yolo_encode.formats.options import ReadOptions
 from yolo_encode.images.locate import Entries, recorded_paths
 from yolo_encode.pipeline.devices import Device
 from yolo_encode.pipeline.freshness import compare
-from yolo_encode.pipeline.request import CleanEntries, Request, RunOptions, open_request
+from yolo_encode.pipeline.request import CleanEntries, Request, RunOptions, open_request, parse_call
 from yolo_encode.store import publishing
 from yolo_encode.store.contents import read_contents
 from yolo_encode.store.locations import locate
@@ -80,7 +79,7 @@ def build(
             items, and may show how far they have come.
         **options: Any of these. Several sizes are a list, and a tuple is one `(width, height)`.
     """
-    form, sources, store, options = table.request(source_format, sources, store, options)
+    form, sources, store, options = parse_call(source_format, sources, store, options)
     output = locate(store)
     if not isinstance(output, Folder) and not options.get("check"):
         raise UsageError("A store is built in a folder. Copy it to object storage afterwards.")

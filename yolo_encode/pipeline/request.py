@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from yolo_encode.core.summary import Finding, Lookup
-from yolo_encode.formats.reading import Format, OpenSources
+from yolo_encode.formats.reading import FORMATS, Format, OpenSources
 from yolo_encode.images.checksums import SameFiles, hash_files
 from yolo_encode.images.folders import given_folders
 from yolo_encode.images.locate import folder_fingerprints
@@ -20,10 +20,10 @@ from yolo_encode.store.locations.folder import Folder, Location
 from yolo_encode.store.manifest import Origin, digest, relative_to, seen_from
 from yolo_encode.store.options import Settings, resolve_settings
 from yolo_encode.support.errors import Damaged, NoStore, UsageError
-from yolo_encode.support.files import Paths, as_list
+from yolo_encode.support.files import Paths, StrPath, as_list
 from yolo_encode.support.options import declared, flag, option, resolve
 from yolo_encode.support.parallel import Progress
-from yolo_encode.support.text import quote
+from yolo_encode.support.text import join_truncated, quote
 
 if TYPE_CHECKING:
     from yolo_encode.core.annotations import Annotations
@@ -113,6 +113,26 @@ class Request:
             facts.append([x and relative(x) for x in (source.path, search.given, *search.folders)])
             facts.append({relative(folder): value for folder, value in fingerprints.items()})
         return digest(facts)
+
+
+def parse_call(
+    first: Any, second: Any, store: StrPath | None, options: dict[str, Any]
+) -> tuple[Format, Paths, StrPath, dict[str, Any]]:
+    """Return the format, sources, store and options, from either way of calling `build`."""
+    if not isinstance(first, str):
+        from yolo_encode.core.annotations import Annotations
+        from yolo_encode.formats.memory import memory_format
+
+        if isinstance(first, Annotations):
+            if (second is None) == (store is None):
+                raise UsageError("Annotations are built with build(annotations, store).")
+            given = {name: value for name, value in options.items() if value is not None}
+            return memory_format(first), first.source_paths, store or second, first.options | given
+    if not isinstance(first, str) or first not in FORMATS:
+        raise UsageError(f"The format is one of {join_truncated([*FORMATS])}, not {quote(first)}.")
+    if store is None:
+        raise UsageError("Files are built with build(format, sources, store).")
+    return FORMATS[first], second, store, options
 
 
 def open_request(
