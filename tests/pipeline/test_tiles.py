@@ -252,6 +252,22 @@ def test_tiles_that_would_hold_no_box_or_too_many_are_refused(monkeypatch):
     assert "limit of 7 boxes" in refusal(*COMMAND)
 
 
+def test_anchors_are_fitted_to_whole_boxes_unless_few_are():
+    rng = np.random.default_rng(0)
+    corners, sides = rng.integers(1, 260, (60, 2)), rng.integers(20, 31, (60, 2))
+    make_photos([(300, 300)], np.hstack([corners, sides]).tolist())
+    run_json(*COMMAND, "--anchors", "auto")
+    cache = ye.open(STORE)
+    assert (cache.boxes.xyxy[:, 2:] - cache.boxes.xyxy[:, :2]).min() < 5
+    assert np.min(list(cache.anchors.values())) > 19
+    whole = ((cache.boxes.xyxy > 0) & (cache.boxes.xyxy < 64)).all(axis=1).sum()
+    assert run_json("anchors", STORE)["boxes"] == whole < len(cache.boxes.xyxy) / 2
+
+    make_photos([(300, 300)], np.hstack([corners // 2, sides + 50]).tolist())
+    run_json(*COMMAND, "--anchors", "auto")
+    assert run_json("anchors", STORE)["boxes"] == len(ye.open(STORE).boxes.xyxy)
+
+
 def test_huge_photos_are_held_one_at_a_time(monkeypatch):
     for module in (parallel, store_images):
         monkeypatch.setattr(module, "cores", lambda: 4)

@@ -218,7 +218,9 @@ def anchors(store: str, view: str | None, seed: int, as_json: bool) -> None:
     cache = _open_view(store, view)
     settings = cache.settings
     sizes = [cache.view().size] if view else settings.sizes
-    shapes = box_shapes(cache.boxes, settings.kept_kinds, sizes, settings.resize)
+    shapes = box_shapes(
+        cache.boxes, settings.kept_kinds, sizes, settings.resize, bool(settings.tile)
+    )
     old = cache.anchors or parse_anchors(DEFAULT_ANCHORS)
     new = fit_anchors(shapes, old, seed)
     before, after = measure(shapes, old), measure(shapes, new)

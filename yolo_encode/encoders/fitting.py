@@ -18,6 +18,7 @@ Shapes = NDArray[np.float32]
 _SAMPLE = 20_000  # the mean IoU of this many boxes is within about 0.001 of the whole's
 _SEARCH_SAMPLE = 5000
 _RESTARTS = 24
+_MIN_WHOLE = 20  # boxes
 _BLOCK = 1 << 14
 
 
@@ -27,10 +28,15 @@ class Quality(NamedTuple):
 
 
 def box_shapes(
-    data: BoxColumns, kept_kinds: Sequence[bool], sizes: Sequence[Size], resize: str
+    data: BoxColumns, kept_kinds: Sequence[bool], sizes: Sequence[Size], resize: str, tiled: bool
 ) -> Shapes:
     """Measure the boxes that an encoder would take. Images cycle through the input sizes."""
     kept = np.flatnonzero(data.kept(kept_kinds))
+    if tiled:
+        # A box on a tile's edge is mostly a sliver of an object, and anchors for those are wasted.
+        xyxy = data.xyxy[kept]
+        whole = kept[((xyxy > 0) & (xyxy < data.sizes[0, 0])).all(axis=1)]
+        kept = whole if len(whole) >= max(_MIN_WHOLE, len(kept) / 10) else kept
     image = data.image[kept]
     parts = []
     for i, size in enumerate(sizes):

@@ -192,7 +192,8 @@ def _fit_anchors(settings: Settings, data: Annotations) -> Settings:
         return settings
     from yolo_encode.encoders.fitting import box_shapes, fit_anchors  # numpy.random loads slowly
 
-    shapes = box_shapes(data, settings.kept_kinds, settings.sizes, settings.resize)
+    tiled = bool(settings.tile)
+    shapes = box_shapes(data, settings.kept_kinds, settings.sizes, settings.resize, tiled)
     return replace(settings, anchors=fit_anchors(shapes, parse_anchors(DEFAULT_ANCHORS)))
 
 
