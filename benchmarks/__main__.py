@@ -40,7 +40,7 @@ def main(names: tuple[str, ...], folder: Path) -> None:
         *(building.commands, review.review, building.shapes, scale.scale),
         *(raw_images.stored_images, raw_images.stored_photos),
         *(reading.dense, reading.reading, reading.loader),
-        *(loading.loading, loading.loading_shapes, loading.loading_batches),
+        *(loading.loading, loading.loading_batches),
         *(tensors.layouts, tensors.losses, tensors.decoding, tensors.scoring),
         gpu.gpu,
     ]

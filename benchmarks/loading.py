@@ -107,10 +107,6 @@ def loading(space: Workspace) -> None:
     race.compare("Loader on the CPU", FEW, BATCH, stored=True, target=4)
 
 
-def loading_shapes(space: Workspace) -> None:
-    Race(space, seconds=2).compare("Loader, 700 boxes an image", CROWDED, BATCH, stored=True)
-
-
 def loading_batches(space: Workspace) -> None:
     race = Race(space, seconds=2)
     race.compare("Loader, batches of 1", FEW, 1, stored=True)

@@ -13,8 +13,9 @@ import yolo_encode as ye
 from tests import reference
 from tests.helpers import annotation, build, coco_file, image
 from yolo_encode.core.geometry import window
-from yolo_encode.training import builder
-from yolo_encode.training.augmentation import boxes, with_torch
+from yolo_encode.training import loader as loader_module
+from yolo_encode.training.augmentation import boxes
+from yolo_encode.training.augmentation import pixels as pixels_module
 from yolo_encode.training.augmentation.params import NO_CHANGE as OFF
 from yolo_encode.training.augmentation.params import draw_params
 
@@ -64,7 +65,7 @@ def device(request, monkeypatch):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     if request.param == "torch":
-        monkeypatch.setattr(builder, "OPENCV_DEVICES", ())
+        monkeypatch.setattr(loader_module, "OPENCV_DEVICES", ())
     return "cuda" if request.param == "cuda" else "cpu"
 
 
@@ -271,8 +272,8 @@ def test_the_back_ends_agree(views_store, monkeypatch, rotate, other):
         pytest.skip("needs a GPU")
     augment = ye.Augment(mosaic=0.7, rotate=rotate, shear=rotate / 3, vflip=0.5, mixup=0.4, hue=0.2)
     expected = batches(views_store, augment, batch_size=7, indices=range(21))
-    monkeypatch.setattr(builder, "OPENCV_DEVICES", ())
-    monkeypatch.setattr(with_torch, "_MAX_PIXELS", 50_000)  # several passes
+    monkeypatch.setattr(loader_module, "OPENCV_DEVICES", ())
+    monkeypatch.setattr(pixels_module, "_MAX_PIXELS", 50_000)  # several passes
     given = batches(views_store, augment, batch_size=7, indices=range(21), device=other)
     for ours, theirs in zip(given, expected, strict=True):
         assert ours.rows.table.equal(theirs.rows.table)
@@ -323,8 +324,7 @@ def test_seams_stay_closed_however_tall_the_atlas_is():
     params = draw_params(replace(OFF, mosaic=1), rng, (16, 16), 256, windows, mirrored)
     # Each seam is a hair from the centres of a row of pixels.
     params.to_output[:, :2, 2] = 7.5 + rng.uniform(-1e-4, 1e-4, (256, 2))
-    atlas = with_torch.Atlas(params, lambda _: white)
-    assert with_torch.render_batch(params, atlas, torch.as_tensor).min() > 200
+    assert pixels_module.render_batch(params, lambda _: white, torch.as_tensor).min() > 200
 
 
 def test_mixup_blends_two_images_and_keeps_the_boxes_of_both(scenes, device):

@@ -243,3 +243,12 @@ def test_empty_batches(views_store):
         ye.collate([])
     with pytest.raises(ye.UsageError, match="48 images cannot fill one of 25 on 2 ranks"):
         ye.BatchSampler(cache, 25, drop_last=True, rank=0, world_size=2)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_loop_that_counts_its_steps_gets_each_epoch(views_store, rank):
+    counted, plain = (
+        ye.BatchSampler(ye.open(views_store), 4, rank=rank, world_size=2) for _ in range(2)
+    )
+    for _ in range(3):
+        assert list(islice(counted, len(counted))) == list(plain)

@@ -14,7 +14,7 @@ from torch.utils.data import RandomSampler
 
 import yolo_encode as ye
 from tests.helpers import build, coco_file, image, write_image
-from yolo_encode.training import builder
+from yolo_encode.training import loader as loader_module
 from yolo_encode.training.prefetching import THREAD_NAME
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -96,13 +96,13 @@ def test_a_peek_changes_nothing_but_no_loop_is_stuck_on_one_batch(views_store):
 
 
 def test_rows_are_encoded_only_for_a_loop_that_uses_them(views_store, monkeypatch):
-    threads, encode = [], builder.encode
+    threads, encode = [], loader_module.encode
 
     def recording(*arguments):
         threads.append(threading.current_thread())
         return encode(*arguments)
 
-    monkeypatch.setattr(builder, "encode", recording)
+    monkeypatch.setattr(loader_module, "encode", recording)
     loader = augmenting(views_store, indices=None, threads=1)
     unused = [batch.to("cpu") for batch in loader]
     assert not threads
@@ -208,7 +208,7 @@ def test_a_bad_image_is_named_and_ends_the_threads(tmp_path, out, augment):
 
 
 def test_memory_is_bounded_and_does_not_grow(views_store, monkeypatch):
-    monkeypatch.setattr(builder, "MAX_POOL_IMAGES", 8)
+    monkeypatch.setattr(loader_module, "MAX_POOL_IMAGES", 8)
     cache = ye.open(views_store, views="160x128")
     loader = ye.Loader(cache, 4, augment=ye.Augment(), threads=2, indices=[*range(48)] * 2)
     next(iter(loader))  # imports and tables

@@ -60,19 +60,9 @@ class BatchSampler(Sampler[list[Key]]):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        """Choose how images are dealt into batches.
+        """Deal the images of a `Dataset`, a torch `Subset` of one, or a `Cache`.
 
-        Args:
-            dataset: A `Dataset`, a torch `Subset` of one, or a `Cache`. All open views are drawn.
-            batch_size: The images in a batch, on each rank.
-            indices: Only these of the dataset's images. They may repeat.
-            weights: One for each of the dataset's images, which is drawn in proportion to it.
-            seed: From 0. Give every rank the same.
-            shuffle: False keeps the images in order.
-            drop_last: Leave out a last, smaller batch. Otherwise a few images come twice, where
-                that gives the ranks equal shards.
-            rank: This process's number, from 0. By default that of `torch.distributed`.
-            world_size: The number of processes. By default that of `torch.distributed`.
+        The other arguments are as for a `Loader`. `indices` and `weights` refer to `dataset`.
         """
         cache, images = _store_and_indices(dataset)
         if isinstance(indices, Sampler):
@@ -141,10 +131,13 @@ class BatchSampler(Sampler[list[Key]]):
         Several ranks move on only after an epoch's worth, which keeps them in the same epoch if
         one looks at a few batches. torch also makes iterators that it never starts.
         """
-        epoch, needed = self._epoch, len(self) if self._rank_and_world()[1] > 1 else 1
-        for batch in batches:
+        epoch, length = self._epoch, len(self)
+        needed = length if self._rank_and_world()[1] > 1 else 1
+        for taken, batch in enumerate(batches, 1):
             if self._epoch == epoch:
                 self._batches_taken += 1
+                if taken == length > 1:  # a loop that counts its steps does not come back
+                    self.set_epoch(epoch + 1)
             yield batch
             if self._epoch == epoch and self._batches_taken >= needed:
                 self.set_epoch(epoch + 1)

@@ -1,6 +1,7 @@
 """A batch's augmentation applied to its boxes, in NumPy."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -15,10 +16,22 @@ _EPSILON = 1e-6  # in pixels, and as a fraction of an area
 _SLIVER_SIDE, _SLIVER_ASPECT = 2, 100  # YOLOv5's limits
 
 
-def augment_boxes(
-    augment: Augment, params: AugmentParams, pool: Sequence[BoxColumns], kept_kinds: Sequence[bool]
-) -> InputBoxes:
-    """Move the boxes of each source image in `pool` as its pixels move, and keep what shows.
+def relative_boxes(boxes: BoxColumns, kept_kinds: Sequence[bool]) -> list[Floats]:
+    """Tabulate each image's kept boxes as `[5, n]`: centre, half sides and label.
+
+    Lengths are fractions of the image's. Boxes lie along the last axis, as NumPy is slow over a
+    short one.
+    """
+    kept = boxes.kept(kept_kinds)
+    image, corners = boxes.image[kept], boxes.xyxy.T.compress(kept, axis=1)
+    low, high = corners.reshape(2, 2, -1) / (2 * boxes.sizes.T.take(image, axis=1))
+    table = np.concatenate([low + high, high - low, boxes.labels[None, kept]], dtype=np.float64)
+    offsets = image.searchsorted(range(len(boxes) + 1)).tolist()
+    return [table[:, start:stop] for start, stop in pairwise(offsets)]
+
+
+def augment_boxes(augment: Augment, params: AugmentParams, pool: Sequence[Floats]) -> InputBoxes:
+    """Move the `relative_boxes` of each source image as its pixels move, and keep what shows.
 
     A box is dropped if too little of it shows, if cutting or zooming leaves a sliver, or if a side
     is under a pixel.
@@ -27,19 +40,11 @@ def augment_boxes(
     by_image = np.argsort(params.image[layer], stable=True)
     layer, quadrant = layer[by_image], quadrant[by_image]
     tiles = [pool[index] for index in params.source[layer, quadrant].tolist()]
-    sizes, corners, labels, kinds = (
-        np.concatenate([getattr(tile, name) for tile in tiles])
-        for name in ("sizes", "xyxy", "labels", "kinds")
-    )
-    counts = [len(tile.labels) for tile in tiles]
-    maps = params.tile_maps[layer, quadrant, :2]
-    maps[..., :2] /= sizes[:, None]
-
-    # Boxes lie along the last axis, as NumPy is slow over a short one.
-    x1, y1, x2, y2 = corners.T
-    along_x, along_y, offset = maps.T.repeat(counts, axis=2)
-    centre = along_x * ((x1 + x2) / 2) + along_y * ((y1 + y2) / 2) + offset
-    half_x, half_y = along_x * ((x2 - x1) / 2), along_y * ((y2 - y1) / 2)
+    counts = np.array([tile.shape[1] for tile in tiles])
+    x, y, half_width, half_height, labels = np.concatenate(tiles, axis=1)
+    along_x, along_y, offset = params.tile_maps[layer, quadrant, :2].T.repeat(counts, axis=2)
+    centre = along_x * x + along_y * y + offset
+    half_x, half_y = along_x * half_width, along_y * half_height
     reach = np.abs(half_x) + np.abs(half_y)
     low, high = centre - reach, centre + reach
     size = np.array(params.size)[:, None]
@@ -50,11 +55,11 @@ def augment_boxes(
     is_cut = (np.abs(xyxy - whole) > _EPSILON).any(axis=0)
     cut = np.flatnonzero(is_cut)
     if params.slanted:
-        middle, across, down = (x.T[shown[cut], None] for x in (centre, half_x, half_y))
+        middle, across, down = (part.T[shown[cut], None] for part in (centre, half_x, half_y))
         outline = middle + across * _CORNERS[:, :1] + down * _CORNERS[:, 1:]
         xyxy.T[cut], visible = _clip_outlines(outline, params.size)
     else:
-        clipped_sides, whole_sides = (x[2:, cut] - x[:2, cut] for x in (xyxy, whole))
+        clipped_sides, whole_sides = (box[2:, cut] - box[:2, cut] for box in (xyxy, whole))
         visible = (clipped_sides / whole_sides.clip(_EPSILON)).prod(axis=0)
 
     xyxy = xyxy.astype(np.float32)
@@ -63,8 +68,7 @@ def augment_boxes(
     kept = np.where(is_cut | (augment.zoom[0] < 1), short > _SLIVER_SIDE, short >= 1)
     kept[cut] &= visible >= augment.min_visible - _EPSILON
     kept[cut] &= long[cut] < _SLIVER_ASPECT * short[cut]
-    kept &= np.take(kept_kinds, kinds[shown])
-    image, labels = (x[shown[kept]] for x in (params.image[layer].repeat(counts), labels))
+    image, labels = params.image[layer].repeat(counts)[shown[kept]], labels[shown[kept]]
     return InputBoxes(image, labels.astype(np.int64), xyxy.T.compress(kept, axis=0))
 
 

@@ -154,7 +154,9 @@ def draw_params(
     source = _draw_mosaics(rng, first, batch_size, pool_size)
     source[~mosaic] = NO_TILE
     source[~mosaic, -1] = first[~mosaic]
-    corner, extent = _place_tiles(source, windows, mirrored)
+    sides = np.stack([windows.width, windows.height], axis=1, dtype=np.float64)
+    extent = np.where(mirrored[:, None], sides * [-1, 1], sides)[source]
+    corner = np.where(_RIGHT_AND_BELOW, 0, -sides[source]) - np.minimum(extent, 0)
 
     # The point of the plane that is shown in the middle. A lone image keeps its window.
     left = np.where(mirrored, size[0] - windows.left - windows.width, windows.left)
@@ -179,16 +181,6 @@ def _draw_mosaics(rng: Generator, first: Integers, batch_size: int, pool_size: i
     return rng.permuted(ring[positions % pool_size], axis=1)
 
 
-def _place_tiles(
-    source: Integers, windows: Window, mirrored: NDArray[np.bool_]
-) -> tuple[Floats, Floats]:
-    extent = np.stack([windows.width, windows.height], axis=1).astype(np.float64)[source]
-    corner = np.where(_RIGHT_AND_BELOW, 0, -extent)
-    corner[mirrored[source], 0] += extent[mirrored[source], 0]
-    extent[mirrored[source], 0] *= -1
-    return corner, extent
-
-
 def _draw_maps(augment: Augment, rng: Generator, size: Size, centre: Floats) -> Floats:
     layers = len(centre)
     zoom = rng.uniform(*augment.zoom, (layers, 1))
@@ -198,8 +190,8 @@ def _draw_maps(augment: Augment, rng: Generator, size: Size, centre: Floats) -> 
     shear_angles = np.radians(rng.uniform(-augment.shear, augment.shear, (layers, 2)))
     shear = np.tile(np.eye(3), (layers, 1, 1))
     shear[:, [0, 1], [1, 0]] = np.tan(shear_angles)
-    centring = affine(np.ones_like(centre), -centre)
-    return affine(zoom * signs, target) @ shear @ _rotations(angle, _VIEWING_AXIS) @ centring
+    rotation = _rotations(angle, _VIEWING_AXIS)
+    return affine(zoom * signs, target) @ shear @ rotation @ affine(1, -centre)
 
 
 def _draw_colours(augment: Augment, rng: Generator, batch_size: int) -> tuple[Floats, Floats]:
@@ -223,17 +215,8 @@ def _rotations(angle: Floats, axis: NDArray[Any]) -> Floats:
     return matrices
 
 
-def affine(scale: NDArray[Any], offset: NDArray[Any] | float) -> Floats:
-    """Make `[..., 3, 3]` affine maps from `[..., 2]` factors and offsets, x first."""
-    maps = np.zeros((*scale.shape[:-1], 3, 3))
-    maps[..., 0, 0], maps[..., 1, 1], maps[..., 2, 2] = scale[..., 0], scale[..., 1], 1
-    maps[..., :2, 2] = offset
+def affine(scale: NDArray[Any] | float, offset: NDArray[Any] | float) -> Floats:
+    """Make `[..., 3, 3]` affine maps from factors and offsets that are `[..., 2]`, x first."""
+    maps = np.zeros((*np.broadcast(scale, offset).shape[:-1], 3, 3))
+    maps[..., [0, 1], [0, 1]], maps[..., :2, 2], maps[..., 2, 2] = scale, offset, 1
     return maps
-
-
-def bounds(maps: Floats, centre: NDArray[Any], half: NDArray[Any]) -> Floats:
-    """Map rectangles of `[..., 2]` centres and half sides, and enclose each in `[..., 4]` xyxy."""
-    x, y, offset = (maps[..., :2, column] for column in range(3))
-    mapped = x * centre[..., :1] + y * centre[..., 1:] + offset
-    reach = np.abs(x) * half[..., :1] + np.abs(y) * half[..., 1:]
-    return np.concatenate([mapped - reach, mapped + reach], axis=-1)

@@ -17,9 +17,10 @@ Transform = Callable[[Pixels, Array, Array], Sequence[Any]]
 
 
 def apply_transform(
-    transform: Transform, cache: Cache, index: int, image: Pixels, boxes: BoxColumns
+    transform: Transform, cache: Cache, index: int, image: Pixels
 ) -> tuple[Pixels, BoxColumns]:
     """Call `transform` on copies of one of a store's images and of its kept boxes."""
+    boxes = cache.read_boxes([index])
     kept = boxes.kept(cache.settings.kept_kinds)
     xyxy, labels = boxes.xyxy[kept].astype(np.float32), boxes.labels[kept].astype(np.int64)
     result = transform(image.copy(), xyxy, labels)
