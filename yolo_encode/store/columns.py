@@ -1,8 +1,8 @@
 """A store's one-chunk arrays, which are never served unless their checksums hold.
 
-A small column is copied into memory. A large one is shared by all processes through its file, from
-which each batch reads its rows. Batches use no map, as a process that touches one while `cp`
-truncates the file is killed by SIGBUS, whatever it checked just before.
+The process that opens a store copies its small columns into memory. Large ones, and all of a
+worker's, are shared through their files, from which each batch reads its rows. Batches use no map,
+as a process that touches one while `cp` truncates the file is killed by SIGBUS.
 """
 
 import math
@@ -81,29 +81,29 @@ class Column:
         self._row_bytes = self._dtype.itemsize * math.prod(self._row_shape)
         size = file.entry.size if file else 0  # an empty array has no file
         self._file, self.rows = file, size // self._row_bytes
-        self._large_file = file if size > max_copy_bytes else None
-        self._copy, self.checked = b"", checked if self._large_file else None
+        self._shared_file = file if size > max_copy_bytes else None
+        self._copy, self.checked = b"", checked
 
     def check(self) -> Stamp:
         """Hash the file if it has changed since it was last hashed, and return its stamp."""
         if not (file := self._file):
             return ()
         if (stamp := file.stamp()) != self.checked:
-            step = schema.HASH_BLOCK_BYTES if self._large_file else file.entry.size
+            step = schema.HASH_BLOCK_BYTES if self._shared_file else file.entry.size
             digest = xxh3_128()
             for offset in range(0, file.entry.size, step):
                 digest.update(block := file.read(offset, step))
             if digest.hexdigest() != file.entry.digest:
                 raise Damaged(file.store, f"{file.name} was altered")
-            self._copy, self.checked = b"" if self._large_file else block, stamp
+            self._copy, self.checked = b"" if self._shared_file else block, stamp
         return stamp
 
     def read(self, spans: Sequence[Span]) -> list[bytes]:
         """Read each span of rows from the checked copy, or while the file's checksum holds."""
         stamp, step = self.checked or self.check(), self._row_bytes
-        if not self._large_file:
+        if not self._shared_file:
             return [self._copy[start * step : stop * step] for start, stop in spans]
-        descriptor = self._large_file.descriptor
+        descriptor = self._shared_file.descriptor
         parts = [_pread(descriptor, (stop - start) * step, start * step) for start, stop in spans]
         return parts if self.check() == stamp else self.read(spans)
 
@@ -116,9 +116,9 @@ class Column:
         return list(_SPAN.iter_unpack(b"".join(self.read([(i, i + 2) for i in indices]))))
 
     def array(self) -> NDArray[Any]:
-        """Return the whole read-only array. A large one is mapped."""
+        """Return the whole read-only array. One that is not copied is mapped."""
         self.check()
-        return self._as_array(self._large_file.mapped if self._large_file else self._copy)
+        return self._as_array(self._shared_file.mapped if self._shared_file else self._copy)
 
     def _as_array(self, buffer: Any) -> NDArray[Any]:
         return np.frombuffer(buffer, self._dtype).reshape(-1, *self._row_shape)
@@ -134,13 +134,15 @@ def open_columns(
     names += [schema.TILES] * bool(settings.tile)
     chunks = {name: schema.chunk_of(name) for name in names}
     entries = {chunk: contents.files[chunk] for chunk in chunks.values() if chunk in contents.files}
+    copy_budget = 0  # the many workers share the files
     if stamps is None:
         location.hold(contents.files)
+        copy_budget = _MAX_COPY_BYTES
     paths, columns = location.local(entries, trust_size=stamps is not None), {}
     for name, chunk in chunks.items():
         entry = entries.get(chunk)
         file = entry and OpenFile(str(location), paths[chunk], chunk, entry)
-        max_copy_bytes = _MAX_COPY_BYTES // (len(views) if name.startswith("rows/") else 1)
+        max_copy_bytes = copy_budget // (len(views) if name.startswith("rows/") else 1)
         columns[name] = Column(name, file, max_copy_bytes, (stamps or {}).get(name))
     return columns
 

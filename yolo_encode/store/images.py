@@ -1,7 +1,6 @@
 """A store's images as the network sees them, from its own copies or from their files."""
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -10,9 +9,9 @@ from yolo_encode.core.views import Size, View
 from yolo_encode.images.decoding import DecodedImage, Pixels, decode, decode_bytes
 from yolo_encode.images.headers import Header, size_mismatch
 from yolo_encode.images.resizing import resized, suits_bilinear, to_input_image, window_of
+from yolo_encode.store.columns import Column
 from yolo_encode.store.image_files import Columns, ImageFiles
 from yolo_encode.store.image_shards import ImageShards
-from yolo_encode.support.arrays import Array
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.files import Paths
 
@@ -22,6 +21,7 @@ _BLANK = np.full((1, 1, 3), 245, np.uint8)
 class _OpenStore(Columns, Protocol):
     """The `Cache`, which imports this module."""
 
+    columns: dict[str, Column]
     image_shards: ImageShards | None
 
 
@@ -94,10 +94,8 @@ class ImageReader:
         left, top, width, height = window_of(self._size(index), view, self._settings.resize)
         return padded[top : top + height, left : left + width]
 
-    @cached_property
-    def _sizes(self) -> Array:
-        return self._store.array("images/size").copy()  # a large column would be a map
-
     def _size(self, index: int) -> Size:
-        width, height = self._sizes[index].tolist()
+        sizes = self._store.columns["images/size"]
+        index = range(sizes.rows)[index]
+        width, height = sizes.take([(index, index + 1)])[0].tolist()
         return width, height
