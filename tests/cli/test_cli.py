@@ -24,7 +24,7 @@ from tests.helpers import (
     write_image,
 )
 from yolo_encode.cli import cli
-from yolo_encode.core.anchors import parse_anchors
+from yolo_encode.core.grid import parse_anchors
 from yolo_encode.support import limits
 
 VOC = ["voc", SAMPLE / "voc"]

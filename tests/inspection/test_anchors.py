@@ -11,7 +11,7 @@ from tests.helpers import (
     run,
     run_json,
 )
-from yolo_encode.core.anchors import parse_anchors
+from yolo_encode.core.grid import parse_anchors
 
 
 def shapes_file(path, shapes):

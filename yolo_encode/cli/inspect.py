@@ -11,7 +11,7 @@ from click import option
 
 from yolo_encode.cli import summary, terminal
 from yolo_encode.cli.terminal import IMAGES, Attention
-from yolo_encode.core.anchors import DEFAULT_ANCHORS, format_anchors, parse_anchors
+from yolo_encode.core.grid import DEFAULT_ANCHORS, format_anchors, parse_anchors
 from yolo_encode.core.summary import EXAMPLES
 from yolo_encode.store.contents import read_contents
 from yolo_encode.store.locations import locate

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from yolo_encode.core.anchors import Anchors, assign_to_strides
 from yolo_encode.core.annotations import BoxColumns
 from yolo_encode.core.geometry import shape_iou, shapes_alike, to_input
+from yolo_encode.core.grid import Anchors, assign_to_strides
 from yolo_encode.core.views import Size, View
 from yolo_encode.support.errors import InputError
 

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from yolo_encode.core.anchors import DEFAULT_ANCHORS, Anchor, parse_anchors
-from yolo_encode.core.grid import Grid, Level
+from yolo_encode.core.grid import DEFAULT_ANCHORS, Anchor, Grid, Level, parse_anchors
 from yolo_encode.core.views import Size
 from yolo_encode.encoders.assignment import Claims
 from yolo_encode.encoders.options import EncodeOptions

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from yolo_encode.core.anchors import (
+from yolo_encode.core.grid import (
     DEFAULT_ANCHORS,
     PRESETS,
     Anchors,

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yolo_encode.core.anchors import format_anchors
 from yolo_encode.core.annotations import BoxColumns, Kind
+from yolo_encode.core.grid import format_anchors
 from yolo_encode.core.summary import compare_classes
 from yolo_encode.inspection import matching
 from yolo_encode.inspection.matching import NONE, Change, Indices

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from yolo_encode.core.anchors import format_anchors
+from yolo_encode.core.grid import format_anchors
 from yolo_encode.store.cache import Cache
 from yolo_encode.store.contents import Contents
 from yolo_encode.store.manifest import plain

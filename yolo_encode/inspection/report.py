@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from msgspec.structs import asdict
 from numpy.typing import NDArray
 
-from yolo_encode.core.anchors import Anchors
 from yolo_encode.core.annotations import BoxColumns
 from yolo_encode.core.geometry import shape_iou, to_input
+from yolo_encode.core.grid import Anchors
 from yolo_encode.core.summary import (
     FINDING_TITLES,
     LOST,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from yolo_encode.core.anchors import DEFAULT_ANCHORS, parse_anchors
+from yolo_encode.core.grid import DEFAULT_ANCHORS, parse_anchors
 from yolo_encode.core.summary import EXAMPLES, Fate, Summary, compare_classes, first_of_each_kind
 from yolo_encode.encoders.options import EncodeOptions
 from yolo_encode.formats.options import ReadOptions

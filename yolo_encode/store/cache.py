@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from yolo_encode.core.anchors import Anchors
 from yolo_encode.core.annotations import BoxColumns
 from yolo_encode.core.geometry import InputBoxes, to_input
+from yolo_encode.core.grid import Anchors
 from yolo_encode.core.summary import Finding, Summary
 from yolo_encode.core.views import Size, View, flipped_name
 from yolo_encode.encoders.encoder import Encoder

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 from xxhash import xxh3_128_hexdigest
 
-from yolo_encode.core.anchors import Anchors
+from yolo_encode.core.grid import Anchors
 from yolo_encode.core.summary import Lookup, Summary
 from yolo_encode.images.folders import Search
 from yolo_encode.images.locate import FoundImages

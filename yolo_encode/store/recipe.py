@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 import numpy as np
 
-from yolo_encode.core.anchors import Anchors
 from yolo_encode.core.annotations import BoxColumns
+from yolo_encode.core.grid import Anchors
 from yolo_encode.core.merging import merge_tiles
 from yolo_encode.core.tiles import cut_tile, tile_windows
 from yolo_encode.core.views import Size, View
