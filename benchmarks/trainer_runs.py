@@ -99,7 +99,8 @@ def two_ranks_bytes(trainer: Any, arguments: dict[str, Any]) -> None:
             deque(trainer.train_loader, maxlen=0)
         growth = torch.tensor(proportional_bytes() - before[0])
         torch.distributed.all_reduce(growth)
-        print(int(growth))
+        if torch.distributed.get_rank() == 0:
+            print(int(growth))
         end_rank()
 
     model = YOLO(MODEL)
