@@ -191,7 +191,11 @@ def test_a_transform_moves_pixels_and_boxes_before_augment(scenes, device, augme
 
 
 def test_a_transform_that_changes_nothing_gives_the_plain_batch(scenes):
-    (ours,), (plain,) = (batches(scenes, None, transform=f) for f in (lambda *x: x, None))
+    def unchanged(pixels, xyxy, labels):
+        return pixels, xyxy, labels.astype(object)  # as pandas can give them
+
+    (ours,), (plain,) = (batches(scenes, None, transform=f) for f in (unchanged, None))
+    assert ours.boxes.label.equal(plain.boxes.label)
     assert torch.allclose(ours.boxes.xyxy, plain.boxes.xyxy, atol=1e-3)
     assert (ours.images.float() - plain.images).abs().mean() < 1
     (empty,) = batches(scenes, MOVING, transform=lambda pixels, *_: (pixels, [], []))
@@ -214,6 +218,11 @@ def test_a_transform_that_changes_nothing_gives_the_plain_batch(scenes):
 def test_a_transforms_wrong_result_names_the_image(scenes, transform, words):
     with pytest.raises(ye.UsageError, match=rf"'5\.png', transform .*{words}"):
         batches(scenes, None, indices=[5], transform=transform)
+
+
+def test_a_transform_whose_iterator_runs_out_is_an_error(scenes):
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        batches(scenes, None, transform=lambda *_: next(iter([])))
 
 
 def test_clipping_a_slanted_box_gives_what_opencv_does():
@@ -281,6 +290,15 @@ def test_the_back_ends_agree(views_store, monkeypatch, rotate, other):
         # A pixel whose centre is on a tile's edge may fall to either side.
         assert (difference > 3).float().mean() < 1e-4
         assert difference.mean() < 0.3
+
+
+@pytest.mark.parametrize("mixup", [0, 1])
+def test_padding_has_one_colour_also_where_no_tile_shows(tmp_path, mixup):
+    store = one_image_store(tmp_path, [], (114, 114, 114), (64, 64))
+    augment = ye.Augment(scale=(0.1, 0.5), shift=1, mixup=mixup)
+    (batch,) = batches(store, augment, batch_size=100, indices=[0] * 100)
+    assert (batch.images == batch.images[:, :, :1, :1]).all()
+    assert len(batch.images.unique()) > 30
 
 
 def test_no_step_reads_from_the_device(scenes):

@@ -43,8 +43,11 @@ class Prefetcher:
     def map(self, work: Callable[[int], Result], count: int) -> Callable[[], list[Result]]:
         """Start `work` on each index below `count`. Call the result to wait for all, in order."""
         step = min(max(count // self._threads, 1), _MAX_TASK_IMAGES)
-        tasks = (map(work, range(count)[i : i + step]) for i in range(0, count, step))
-        parts = [self.submit(partial(list[Result], task)) for task in tasks]
+
+        def task(start: int) -> list[Result]:
+            return [work(i) for i in range(count)[start : start + step]]
+
+        parts = [self.submit(partial(task, start)) for start in range(0, count, step)]
         return lambda: [result for wait in parts for result in wait()]
 
     def prefetch(self, build: Callable[[Item], Result], items: Iterable[Item]) -> Generator[Result]:

@@ -49,6 +49,6 @@ def _check_result(result: Any, classes: int) -> tuple[Pixels, BoxColumns]:
         sizes=np.array([size]),
         offsets=np.array([0, len(labels)]),
         xyxy=xyxy.clip(0, [*size, *size]),
-        labels=labels,
+        labels=labels.astype(np.int32),
         kinds=np.zeros(len(labels), np.uint8),
     )
