@@ -314,12 +314,13 @@ def test_linked_images_go_with_the_labels_beside_the_link(tmp_path, source):
 
 
 @pytest.mark.parametrize("value", ["extra.txt", "images/night", "[images/night]"])
-def test_a_split_may_have_any_name(tmp_path, value):
+@pytest.mark.parametrize("key", ["night", "val_night"])
+def test_a_split_may_have_any_name(tmp_path, key, value):
     splits(tmp_path, names={"train": 0, "night": 1})
     write(tmp_path / "extra.txt", "images/night/1.png")
     write(tmp_path / "notes.txt", "taken in May")
-    source = write(tmp_path / "data.yaml", f"Train: images/train\nnight: {value}\nabout: notes.txt")
-    assert (taken(source, "all"), taken(source, "night")) == ([0, 1], [1])
+    source = write(tmp_path / "data.yaml", f"Train: images/train\n{key}: {value}\nabout: notes.txt")
+    assert (taken(source, "all"), taken(source, key)) == ([0, 1], [1])
 
 
 def test_a_list_repeats_images_but_splits_form_a_union(tmp_path, out):

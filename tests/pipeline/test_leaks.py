@@ -103,6 +103,16 @@ def test_the_same_bytes_under_any_name_also_on_a_hit(tmp_path, like):
     assert run_json(*command, "--skip-bad")["images"] == 2
 
 
+def test_a_hit_names_the_training_image_that_a_fresh_build_would(tmp_path, like):
+    source(tmp_path / "val/a.json", ("a.jpg", BOX), ("z.jpg", OTHER))
+    for name in ("val/a.jpg", "val/z.jpg", "train/t.jpg"):
+        write(tmp_path / name, name)
+    command = [*like(("a.jpg", BOX), ("t.jpg", BOX)), "--skip-bad"]
+    assert run_json(*command)["examples"][0]["text"].endswith("as 'a.jpg'")
+    write(tmp_path / "train/t.jpg", "val/a.jpg")
+    assert run_json(*command)["examples"][0]["text"].endswith("as 't.jpg'")
+
+
 def test_copies_of_one_photo_on_both_sides_are_counted(tmp_path, like):
     def copy(name, digit):
         return f"{name}_jpg.rf.{digit * 32}.jpg"

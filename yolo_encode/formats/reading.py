@@ -114,7 +114,7 @@ def _read(
     options = resolve(ReadOptions, keywords, source_format=source_format.name)
     given = given_folders(images, len(as_list(paths)))
     opened = OpenSources(source_format, paths, keywords.get("split"), options, given)
-    folders = (s.image_folder or folder for s, folder in zip(opened.sources, given, strict=True))
+    folders = (source.image_folder or given[i] for i, source in enumerate(opened.sources))
     data, renames = opened.clean(*opened.parse()), dict(options.rename)
     return replace(
         data,

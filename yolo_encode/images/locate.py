@@ -189,14 +189,14 @@ def _group_by_xml_folder(entries: Entries) -> dict[str, Entries]:
 def _xml_names(entries: Entries) -> NamesByFolder:
     """Name each image after its XML file, with the suffix that `<filename>` suggests."""
     pairs = zip(map(stem, entries.label_files), entries.file_names, strict=True)
-    names = [xml if is_image(xml) else xml + (split_suffix(x)[1] or ".jpg") for xml, x in pairs]
+    names = [xml if is_image(xml) else xml + (split_suffix(tag)[1] or ".jpg") for xml, tag in pairs]
     return {"": (range(len(names)), names)}
 
 
 def _choose_pairing(
     by_name: Match, by_filename: Match, entries: Entries, exif: str, found: FoundImages
 ) -> Match:
-    """Choose between the XML files' own names and their `<filename>`s, which are often stale."""
+    """Choose between the XML files' names and their `<filename>`s, which are often stale."""
     if by_name.files != by_filename.files or not by_name.files:
         return by_name if by_name.files > by_filename.files else by_filename
     written = [split_suffix(last_part(name))[0] for name in entries.file_names]

@@ -15,7 +15,7 @@ from yolo_encode.formats.options import ReadOptions
 from yolo_encode.images.locate import Entries, recorded_paths
 from yolo_encode.pipeline.devices import Device
 from yolo_encode.pipeline.freshness import compare
-from yolo_encode.pipeline.request import CleanEntries, Request, RunOptions, open_request, parse_call
+from yolo_encode.pipeline.request import CleanEntries, Request, RunOptions, parse_call
 from yolo_encode.store import publishing
 from yolo_encode.store.contents import read_contents
 from yolo_encode.store.locations import locate
@@ -85,7 +85,7 @@ def build(
         raise UsageError("A store is built in a folder. Copy it to object storage afterwards.")
     if isinstance(output, Folder):
         publishing.check_replaceable(output)
-    request = open_request(form, sources, output, options, progress)
+    request = Request(form, sources, output, options, progress)
     run = request.run
     device = Device("cpu" if run.check else run.device)
 

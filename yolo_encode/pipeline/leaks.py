@@ -41,7 +41,7 @@ def find_shared(
             by_box[stem, *size.tolist(), *box].setdefault(name, other)
 
     wanted = {stem for _, stem in their_stems}
-    for image, stem in (x for x in our_stems if x[1] in wanted):
+    for image, stem in (pair for pair in our_stems if pair[1] in wanted):
         name = data.file_names[image] or data.label_files[image]
         for box in data.xyxy[slice(*data.offsets[image : image + 2])].round(2).tolist():
             others = by_box.get((stem, *data.sizes[image].tolist(), *box), {})

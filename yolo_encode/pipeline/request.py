@@ -76,33 +76,40 @@ class RunOptions:
             raise UsageError("--check never writes, so it cannot go with --force.")
 
 
-@dataclass(frozen=True)
 class Request:
     """A run's options, and its sources, which are found and hashed but not yet parsed."""
 
-    output: Location
-    run: RunOptions
-    settings: Settings
-    like: Contents | None
-    opened: OpenSources
-    progress: Progress
+    def __init__(
+        self,
+        source_format: Format,
+        paths: Paths,
+        output: Location,
+        keywords: dict[str, Any],
+        progress: Progress,
+    ) -> None:
+        self.output, self.progress = output, progress
+        # The manifest gives the paths of sources and images relative to this.
+        self.store_path = output.path if isinstance(output, Folder) else Path.cwd()
+        of_the_run = {name: keywords[name] for name in declared(RunOptions) if name in keywords}
+        rest = {name: value for name, value in keywords.items() if name not in of_the_run}
+        self.run = run = resolve(RunOptions, of_the_run)
 
-    @property
-    def digests(self) -> list[str]:
-        return [source.digest for source in self.opened.sources]
+        like = None if run.like is None else read_contents(locate(run.like))
+        self.like_settings = like.manifest.used_settings if like else None
+        self.settings: Settings = resolve_settings(rest, self.like_settings, source_format.name)
+        if like and source_format.name == "yolo":
+            self.settings = replace(self.settings, like_names=like.manifest.yolo_names)
+        # This store must share no image with that one. But it may be rebuilt like itself.
+        stores = {getattr(x, "path", str(x)) for x in (output, like.location if like else output)}
+        self.training_store = like if len(stores) > 1 and not self.settings.allow_overlap else None
 
-    @property
-    def store_path(self) -> Path:
-        """The folder from which the store's manifest gives the paths of sources and images."""
-        return self.output.path if isinstance(self.output, Folder) else Path.cwd()
-
-    @property
-    def training_store(self) -> Contents | None:
-        """The `--like` store, if this one must share no image with it."""
-        if self.like is None or self.settings.allow_overlap:
-            return None
-        paths = [getattr(x, "path", str(x)) for x in (self.like.location, self.output)]
-        return None if paths[0] == paths[1] else self.like  # a store may be rebuilt like itself
+        images = given_folders(run.images, len(as_list(paths)))
+        if not run.images and isinstance(output, Folder):
+            remembered = _remembered_folders(output)
+            images = [remembered.get(Path(path).resolve()) for path in as_list(paths)]
+        splits = keywords.get("split")
+        self.opened = OpenSources(source_format, paths, splits, self.settings, images)
+        self.digests = [source.digest for source in self.opened.sources]
 
     def digest_surroundings(self, origins: Sequence[Origin], same_files: SameFiles | None) -> str:
         """Hash all that decides, besides the key, which file an image has and whether it leaks."""
@@ -135,30 +142,6 @@ def parse_call(
     return FORMATS[first], second, store, options
 
 
-def open_request(
-    source_format: Format,
-    paths: Paths,
-    output: Location,
-    keywords: dict[str, Any],
-    progress: Progress,
-) -> Request:
-    of_the_run = {name: keywords[name] for name in declared(RunOptions) if name in keywords}
-    run = resolve(RunOptions, of_the_run)
-    like = None if run.like is None else read_contents(locate(run.like))
-    rest = {name: value for name, value in keywords.items() if name not in of_the_run}
-    like_settings = like.manifest.used_settings if like else None
-    settings = resolve_settings(rest, like_settings, source_format.name)
-    if like and source_format.name == "yolo":
-        settings = replace(settings, like_names=like.manifest.yolo_names)
-
-    images = given_folders(run.images, len(as_list(paths)))
-    if not run.images and isinstance(output, Folder):
-        remembered = _remembered_folders(output)
-        images = [remembered.get(Path(path).resolve()) for path in as_list(paths)]
-    opened = OpenSources(source_format, paths, keywords.get("split"), settings, images)
-    return Request(output, run, settings, like, opened, progress)
-
-
 def _remembered_folders(store: Folder) -> dict[Path, Path]:
     """Return the folder that `--images` gave each source in an earlier build of the store."""
     try:
@@ -167,8 +150,9 @@ def _remembered_folders(store: Folder) -> dict[Path, Path]:
         return {}
     if manifest.settings.source_format == "Annotations":  # they have no path to know them by
         return {}
-    pairs = ([seen_from(store.path, x) for x in (o.path, o.given_images)] for o in manifest.origins)
-    return {Path(source): Path(folder) for source, folder in pairs if folder}
+    given = (origin for origin in manifest.origins if origin.given_images)
+    path = partial(seen_from, store.path)
+    return {Path(path(origin.path)): Path(path(origin.given_images)) for origin in given}
 
 
 class CleanEntries:
@@ -178,6 +162,7 @@ class CleanEntries:
         self._request, opened = request, request.opened
         self._parsed, self.found = opened.parse(request.progress)
         self._copies: list[Finding] = []
+        self._shared: dict[int, str] = {}
         self.data = self._clean()
         training = request.training_store
         same_files = self._keep_apart(training) if training else None
@@ -188,7 +173,7 @@ class CleanEntries:
             for i, source in enumerate(opened.sources)
         ]
         self.checked_with = request.digest_surroundings(self.origins, same_files)
-        if (same_files and same_files.pairs) or any(x.chosen_by_size for x in self.found):
+        if self._shared or any(found.chosen_by_size for found in self.found):
             self.checked_with = ""  # it rests on files' content, so each run looks again
 
     def paths(self) -> list[str | None]:
@@ -215,9 +200,7 @@ class CleanEntries:
         self._parsed = []
 
     def _clean(self) -> Annotations:
-        like = self._request.like
-        like_settings = like.manifest.used_settings if like else None
-        data = self._request.opened.clean(self._parsed, self.found, like_settings)
+        data = self._request.opened.clean(self._parsed, self.found, self._request.like_settings)
         return replace(data, findings=data.findings + self._copies)
 
     def _keep_apart(self, training: Contents) -> SameFiles:
@@ -225,6 +208,7 @@ class CleanEntries:
         from yolo_encode.pipeline import leaks
 
         shared, same_files = leaks.find_shared(self.data, self.paths(), training)
+        self._shared = shared
         if shared and not self._request.settings.skip_bad:
             sources = [str(source.path) for source in self._request.opened.sources]
             raise leaks.refuse_shared(self.data, shared, sources, training)

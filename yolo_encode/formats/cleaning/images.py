@@ -154,7 +154,7 @@ class CleanImages:
             )
         if any(is_swapped(*suspect) for suspect in suspects):
             # The same tool wrote the other sizes, where the boxes may happen to fit both ways.
-            for image in (x[0] for x in self._read_sizes(fit_swapped) if is_swapped(*x)):
+            for image in (i for i, size in self._read_sizes(fit_swapped) if is_swapped(i, size)):
                 self._measured[image] = (
                     "its width and height were swapped: the image is {1:.0f}x{0:.0f}, "
                     "not {0:.0f}x{1:.0f}".format(*sizes[image])

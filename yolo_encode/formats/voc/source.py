@@ -169,8 +169,9 @@ def _select(split: str, sources: list[list[Root]]) -> None:
     if lacking:
         tops = {root: [folder.partition("/")[0] for folder in root.folders] for root in lacking}
         known = (name for root in lacking for name in root.list_names or tops[root] if name)
-        absent, present = (join_truncated([str(x.path) for x in xs]) for xs in (lacking, having))
-        raise no_such_split(split, absent, known, f"It is in {present}. " if having else "")
+        absent = join_truncated([str(root.path) for root in lacking])
+        present = join_truncated([str(root.path) for root in having])
+        raise no_such_split(split, absent, known, present and f"It is in {present}. ")
     for root, where in found.items():
         if isinstance(where, Path):
             _select_listed(where, [root])
@@ -206,7 +207,7 @@ class _ListMatcher:
         # A source such as data/test is in that split, though its files' paths do not say so.
         self._roles = {x: innermost_role(os.path.abspath(x.path).split("/")) for x in roots}
         words_of, seen = cache(lambda folder: distinctive_words(folder.split("/"))), SeenFiles()
-        for root, path in ((x, path) for x in roots for path in x.files):
+        for root, path in ((each, path) for each in roots for path in each.files):
             if len(roots) == 1:  # its name need not be the one that the list was written under
                 self._exact[listed := path[len(root.prefix) : -4]] = root, path
             elif seen.add(f"{root.source}/{path}"):

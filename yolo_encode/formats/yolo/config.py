@@ -33,7 +33,7 @@ Value = str | list[str] | dict[str, str]
 
 @dataclass
 class Config:
-    """A dataset's description. The defaults are a folder that has no such file."""
+    """A dataset's description. The defaults describe a folder that has no such file."""
 
     index: FolderIndex
     path: Path  # the file, or else that folder
@@ -182,8 +182,9 @@ def _names_images(config: Config, key: str, written: str) -> bool:
     """Recognise a split by any name, such as CVAT's `day2: day2.txt` or `day2: images/day2`."""
     path = config.index.find(config.home, config.full_path(written), or_file=True) or ""
     if os.path.isdir(path):
-        parts = [part.lower() for part in path_parts(written)]
-        return key in parts and "images" in parts and bool(distinctive_words([key]))
+        parts = path_parts(written.lower())
+        of_key, of_path = (" ".join(distinctive_words(x)).split() for x in ([key], parts))
+        return "images" in parts and not set(of_key).isdisjoint(of_path)
     is_text = path.lower().endswith(".txt") and os.path.isfile(path)
     return is_text and is_image(read_text(Path(path)).strip().partition("\n")[0].strip())
 

@@ -17,7 +17,8 @@ from yolo_encode.support.text import clean_name, count, quote, read_text, to_tex
 
 _IMAGES_IN_NAME = re.compile(r"(?<![a-z])(jpeg)?(image|img)s?(?![a-z])", re.I)
 _STARTS_AS_LABELS = re.compile(r"(\s|#.*)*+(\Z|\d[\d.]*([ \t,;]+[-+\d.e]+){4})")
-_NAME_FILES = ("obj.names", "classes.txt", "classes.names", "_darknet.labels")
+_NAME_FILE = re.compile(r"(classes|labels)\.txt|_darknet\.labels|[^.].*\.names", re.I)
+_USUAL_NAME_FILES = ("obj.names", "classes.txt", "classes.names", "_darknet.labels")
 
 
 def is_text(name: str) -> bool:
@@ -66,8 +67,8 @@ class LabelFinder:
         parent, name = os.path.split(folder)
         if name.lower() != "images" or self._index.find(parent, ["labels"]):
             return []
-        siblings = self._index.listing(parent).folders
-        texts = [self._texts(path) for x in siblings if not self._stems(path := f"{parent}/{x}")]
+        siblings = (f"{parent}/{sibling}" for sibling in self._index.listing(parent).folders)
+        texts = [self._texts(sibling) for sibling in siblings if not self._stems(sibling)]
         return [files[key] for files in texts for key in map(stem, names) if key in files]
 
     def _label_folder(self, homes: Sequence[str], stems: set[str]) -> str | None:
@@ -126,14 +127,7 @@ def class_names(config: Config, folders: Collection[str]) -> dict[int, str]:
         differing = [path for path, x in files.items() if x != files[longest][: len(x)]]
     else:
         longest, names = str(config.path), _declared_names(config)
-        declared = {name.lower() for name in names.values()}
-        differing = [
-            path
-            for path, listed in ((path, [*map(str.lower, x)]) for path, x in files.items())
-            # A file that is not among the labels may be another dataset's.
-            if os.path.dirname(path) in folders or declared == set(listed)
-            if any(x in declared and x != names.get(i, "").lower() for i, x in enumerate(listed))
-        ]
+        differing = [x for x in files if _renumbers(files[x], names, os.path.dirname(x) in folders)]
     if differing:
         raise InputError(
             f"{longest} and {differing[0]} number the classes differently. "
@@ -149,6 +143,13 @@ def class_names(config: Config, folders: Collection[str]) -> dict[int, str]:
     if (config.class_count or 0) > limits.CLASSES:
         raise InputError(f"{config.path}: its classes are over the limit of {limits.CLASSES:,}.")
     return names
+
+
+def _renumbers(listed: list[str], names: dict[int, str], is_among_labels: bool) -> bool:
+    """Tell whether a file contradicts declared names. One elsewhere may be another dataset's."""
+    declared, listed = {name.lower() for name in names.values()}, [*map(str.lower, listed)]
+    moved = (name in declared and name != names.get(i, "").lower() for i, name in enumerate(listed))
+    return (is_among_labels or declared == set(listed)) and any(moved)
 
 
 def _declared_names(config: Config) -> dict[int, str]:
@@ -178,9 +179,9 @@ def _name_files(config: Config, used: Collection[str]) -> dict[str, list[str]]:
             folders[folder], folder = None, os.path.dirname(folder)
     files: dict[str, list[str]] = {}
     for folder in folders:
-        names = [x for x in config.index.listing(folder).files if x[-1] in "sStT" and x[0] != "."]
+        names = filter(_NAME_FILE.fullmatch, config.index.listing(folder).files)
         by_name = {name.lower(): f"{folder}/{name}" for name in sorted(names)}
-        paths = [by_name[name] for name in _NAME_FILES if name in by_name][:1]
+        paths = [by_name[name] for name in _USUAL_NAME_FILES if name in by_name][:1]
         paths = paths or [path for name, path in by_name.items() if name.endswith(".names")]
         if len(paths) > 1 and not is_declared:
             raise InputError(f"{folder} has several .names files. Call the right one obj.names.")

@@ -108,12 +108,13 @@ def _refuse_unpaired(selection: Selection) -> None:
     files = [prefix + name for prefix, _, names in config.index.walk(config.home) for name in names]
     stems, orphans = {stem(entry.image): entry.image for entry in entries}, selection.orphans
     advice = suggest_command(files, "yolo")
-    texts = (f"{config.home}/{x}" for x in files if is_text(x) and stem(x) in stems)
-    pairs = ([os.path.dirname(x) for x in (text, stems[stem(text)])] for text in texts)
-    # The labels of another split may have the same names.
-    pairs = (x for x in pairs if len({innermost_role(y.split("/")) for y in x} - {None}) < 2)
-    if folders := next(pairs, None):
-        labels, images = (printable(shlex.quote(os.path.relpath(x))) for x in folders)
+    pairs = (
+        (os.path.dirname(f"{config.home}/{file}"), os.path.dirname(stems[stem(file)]))
+        for file in files
+        if is_text(file) and stem(file) in stems
+    )
+    if folders := next(filter(_of_one_split, pairs), None):
+        labels, images = (printable(shlex.quote(os.path.relpath(folder))) for folder in folders)
         advice = f" If they are in {labels}, run `yolo-encode yolo {labels} --images {images}`."
     elif entries and orphans:
         label, image = (quote(os.path.basename(x), 200) for x in (orphans[0], entries[0].image))
@@ -129,6 +130,10 @@ def _refuse_unpaired(selection: Selection) -> None:
         f"{source}: no {'image has a label file' if entries else 'images were found'}. The labels "
         f"of images/a.jpg are labels/a.txt, or a.txt beside it.{advice}"
     )
+
+
+def _of_one_split(folders: tuple[str, str]) -> bool:
+    return len({innermost_role(folder.split("/")) for folder in folders} - {None}) < 2
 
 
 def _relative(paths: list[str], start: str) -> list[str]:
