@@ -1,6 +1,7 @@
 """Merging of the boxes that a detector found in an image's tiles, to one box for each object."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from yolo_encode.support.arrays import Array, ranges
 
 LINK_IOU = 0.5
 SEAM_PX = 4  # a box that ends this near a seam may have been cut by it
+_OUTWARDS = np.array([-1, -1, 1, 1])  # times x1, y1, x2, y2, a larger box has larger numbers
 
 
 def merge_tiles(
@@ -29,24 +31,30 @@ def merge_tiles(
     xyxy = np.minimum(xyxy + windows[tile][:, [0, 1, 0, 1]], [*size, *size])
     visible = (xyxy[:, :2] < xyxy[:, 2:]).all(axis=1)  # not only in a small image's padding
     xyxy, label, score, tile = xyxy[visible], label[visible], score[visible], tile[visible]
-    instance = _follow_links(*_links(xyxy.T, label, score, tile, windows.T * 1.0), tile)
+    extent = xyxy * _OUTWARDS
+    gap = windows[tile] * _OUTWARDS - extent  # from each side of a box to that side of its tile
+    outlined, filled = _find_links(xyxy.T, label, score, tile, windows.T * 1.0)
+    instance = _follow_links(outlined, filled, tile, extent, gap)
 
     is_seam = np.hstack([windows[:, :2] > 0, windows[:, 2:] < size])
-    is_cut = (is_seam[tile] & (np.abs(xyxy - windows[tile]) <= SEAM_PX)).any(axis=1)
+    is_cut = (is_seam[tile] & (gap <= SEAM_PX)).any(axis=1)
     order = np.lexsort((-score, is_cut, instance))
     starts = np.flatnonzero(np.diff(instance[order], prepend=-1))
-    best, parts = order[starts], xyxy[order]
-    low, high = np.minimum.reduceat(parts[:, :2], starts), np.maximum.reduceat(parts[:, 2:], starts)
-    boxes = np.where(is_cut[best, None], np.hstack([low, high]), xyxy[best])
+    best, union = order[starts], np.maximum.reduceat(extent[order], starts) * _OUTWARDS
+    boxes = np.where(is_cut[best, None], union, xyxy[best])
     scores = np.maximum.reduceat(score[order], starts)
     ranking = np.argsort(-scores, stable=True)
     return boxes[ranking], label[best][ranking], scores[ranking]
 
 
-def _links(
+def _find_links(
     boxes: Corners, label: Array, score: Array, tile: Array, windows: Corners
 ) -> tuple[Array, Array]:
-    """Pair the boxes of one class that agree in the area that both their tiles show, best first."""
+    """Pair the boxes of one class that agree in the area that both their tiles show.
+
+    Return two `[n, 2]` arrays: the links whose outlines meet in that area, best first, and those
+    with a box that fills it, tile by tile. Any two large objects fill it alike.
+    """
     one_group, grown = np.zeros(windows.shape[1], np.int64), windows + np.c_[[0, 0, 1, 1]]
     tile_a, tile_b, _ = overlapping_between(grown, one_group, grown, one_group, 0)
     tile_a, tile_b = tile_a[tile_a < tile_b], tile_b[tile_a < tile_b]
@@ -67,28 +75,47 @@ def _links(
 
     (box_a, clipped_a, group_a), (box_b, clipped_b, group_b) = clip(tile_a), clip(tile_b)
     a, b, iou = overlapping_between(clipped_a, group_a, clipped_b, group_b, LINK_IOU)
-    first, second = box_a[a], box_b[b]
+    links, linked = np.column_stack([box_a[a], box_b[b]]), iou > LINK_IOU
+    insets = np.abs([clipped_a[:, a], clipped_b[:, b]] - shared[:, group_a[a] // len(classes)])
+    fills = (insets <= SEAM_PX).all(axis=1).any(axis=0)
+    outlined, filled = linked & ~fills, linked & fills
     # Between objects that lie on each other, the closer fit has to beat a slightly better score.
-    strength = np.minimum(score[first], score[second]) / (1.001 - iou)
-    # Any two boxes that fill the shared area fit perfectly, which says little.
-    fills = (np.abs(clipped_a[:, a] - shared[:, group_a[a] // len(classes)]) <= SEAM_PX).all(axis=0)
-    order = np.lexsort((-strength, fills))
-    order = order[iou[order] > LINK_IOU]
-    return first[order], second[order]
+    strength = score[links].min(axis=1) / (1.000001 - iou)
+    return (
+        links[outlined][np.argsort(-strength[outlined], stable=True)],
+        links[filled][np.lexsort((-strength[filled], tile[links[filled, 1]]))],
+    )
 
 
 def _intersect(a: Corners, b: Corners) -> Corners:
     return np.vstack([np.maximum(a[:2], b[:2]), np.minimum(a[2:], b[2:])])
 
 
-def _follow_links(first: Array, second: Array, tile: Array) -> Array:
+def _follow_links(outlined: Array, filled: Array, tile: Array, extent: Array, gap: Array) -> Array:
     """Number each box's object. Links join objects in turn, unless both have a box in one tile."""
     instance = list(range(len(tile)))
     box_in_tile = [{index: box} for box, index in enumerate(tile.tolist())]  # for each object
-    for a, b in zip(first.tolist(), second.tolist(), strict=True):
-        small, large = sorted((instance[a], instance[b]), key=lambda i: len(box_in_tile[i]))
-        if small != large and box_in_tile[small].keys().isdisjoint(box_in_tile[large].keys()):
-            box_in_tile[large] |= box_in_tile[small]
-            for box in box_in_tile[small].values():
-                instance[box] = large
+
+    def join(a: int, b: int) -> bool:
+        small, large = (a, b) if len(box_in_tile[a]) < len(box_in_tile[b]) else (b, a)
+        if a == b or not box_in_tile[small].keys().isdisjoint(box_in_tile[large].keys()):
+            return False
+        box_in_tile[large] |= box_in_tile[small]
+        for box in box_in_tile[small].values():
+            instance[box] = large
+        return True
+
+    for a, b in outlined.tolist():
+        join(instance[a], instance[b])
+
+    # The inside of a large object goes to the outline that it pushes least past a side in view.
+    outline = np.hstack([extent, gap])
+    np.maximum.at(outline, instance, outline.copy())
+    for max_growth, (a, b) in product([1e-3, 2 * SEAM_PX, np.inf], filled.tolist()):
+        if instance[a] != instance[b]:
+            pair = [instance[a], instance[b]]
+            joined = outline[pair].max(axis=0)
+            growth = np.minimum(joined[:4] - outline[pair, :4], outline[pair, 4:])
+            if growth.max() <= max_growth and join(*pair):
+                outline[pair] = joined
     return np.array(instance, np.int64)
