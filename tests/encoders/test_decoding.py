@@ -7,7 +7,9 @@ import torch
 import yolo_encode as ye
 from tests import reference
 from tests.helpers import SAMPLE, annotation, build, coco_file, image, run
-from yolo_encode.core.geometry import to_source
+from yolo_encode.core import overlaps
+from yolo_encode.core.geometry import overlap, to_source
+from yolo_encode.encoders import postprocess
 from yolo_encode.encoders.postprocess import nms
 from yolo_encode.support.arrays import on_device, to_numpy
 
@@ -124,6 +126,28 @@ def test_nms_of_a_ragged_batch_equals_a_plain_loop(max_boxes, device):
     for b, count in enumerate(counts):
         expected = plain_nms(boxes[b, :count].tolist(), labels[b, :count], 0.5, max_boxes)
         assert np.flatnonzero(kept[b]).tolist() == expected
+
+
+@pytest.mark.parametrize(("max_iou", "max_boxes"), [(0, 999), (0.5, 301), (0.5, 999), (1, 999)])
+def test_nms_by_a_sweep_equals_nms_in_steps(monkeypatch, max_iou, max_boxes):
+    rng = np.random.default_rng(0)
+    corner = rng.integers(-20, 70, size=(3, 900, 2))
+    boxes = np.concat([corner, corner + rng.integers(8, 20, (3, 900, 2))], axis=2).astype("f4")
+    arguments = boxes, rng.integers(2, size=(3, 900)), np.arange(900) < np.c_[[900, 0, 40]]
+    by_sweep = nms(*arguments, max_iou, max_boxes)
+    monkeypatch.setattr(postprocess, "_MAX_STEPS", max_boxes)
+    assert np.array_equal(by_sweep, nms(*arguments, max_iou, max_boxes))
+    assert by_sweep[0].sum() > 20
+
+
+@pytest.mark.parametrize("spacing", [0, 8], ids=["a heap", "a grid"])
+def test_nms_of_many_boxes_compares_pairs_in_proportion(monkeypatch, spacing):
+    corner, pairs = spacing * np.indices((100, 100)).reshape(2, -1).T, []
+    monkeypatch.setattr(overlaps, "overlap", lambda a, b: pairs.append(a.shape[1]) or overlap(a, b))
+    boxes = np.hstack([corner, corner + 10])[None].astype("f4")
+    kept = nms(boxes, np.zeros((1, 10_000), int), np.ones((1, 10_000), bool), 0.5, 20_000)
+    assert kept.sum() == (10_000 if spacing else 1)
+    assert 0 < sum(pairs) < 20 * 10_000
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

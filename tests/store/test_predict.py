@@ -20,10 +20,10 @@ def tiled_recipe(overlap=0.2, size=TILE):
     return replace(recipe, tile=TILE, tile_overlap=overlap)
 
 
-def scene(rng):
-    """Draw an image's size, and objects of up to two tiles a side. A third hold a smaller one."""
-    size = rng.integers(TILE // 2, 4 * TILE, 2)
-    sides = np.exp(rng.uniform(2, np.log(1.5 * TILE), (12, 1))) * rng.uniform(0.6, 1.4, (12, 2))
+def scene(rng, max_side=4 * TILE):
+    """Draw an image's size, and objects up to nearly that. A third hold a smaller one."""
+    size = rng.integers(TILE // 2, max_side, 2)
+    sides = np.exp(rng.uniform(2, np.log(max_side), (12, 1))) * rng.uniform(0.6, 1.4, (12, 2))
     sides = np.minimum(sides, size * rng.uniform(0.7, 0.95, (12, 2)))
     start = rng.uniform(0, size - sides)
     inner_sides = sides[:4] * rng.uniform(0.3, 0.95, (4, 2))
@@ -65,6 +65,20 @@ def test_a_perfect_model_gives_every_object_once_and_whole(overlap):
         assert (found.scores.diff() <= 0).all()
     assert set(batch_sizes[:-1]) == {7}
     assert any((boxes[:, 2:] - boxes[:, :2] > TILE).any() for _, boxes, _ in scenes)
+
+
+@pytest.mark.parametrize("overlap", [0, 0.05, 0.2, 0.5])
+def test_objects_of_many_tiles_that_lie_on_each_other_stay_apart(overlap):
+    rng = np.random.default_rng(1)
+    for _ in range(50):
+        size, boxes, _ = scene(rng, 7 * TILE)
+        windows, tiles = tile_windows(size, TILE, overlap), []
+        for x, y, _, _ in windows:
+            parts = rng.permutation(boxes - [x, y, x, y]).clip(0, TILE)
+            tiles.append((parts, np.zeros(len(parts), int), rng.uniform(0.3, 1, len(parts))))
+        found, _, _ = merge_tiles(tiles, windows, tuple(size))
+        assert len(found) == len(boxes)
+        assert np.abs(found[:, None] - boxes).max(axis=2).min(axis=0).max() < 1e-6
 
 
 def merged(left, right):
@@ -128,6 +142,7 @@ def test_dicts_are_ranked_filtered_and_taken_to_source_pixels():
     recipe = replace(tiled_recipe(), tile=None, resize="letterbox")
     (found,) = recipe.predict(red_box_model, photo)
     assert found.scores.tolist() == pytest.approx([0.7, 0.2])
+    assert recipe.predict(lambda x: iter(red_box_model(x)), photo)[0].boxes.equal(found.boxes)
     for options in ({"most": 1}, {"min_score": 0.5}):
         (found,) = recipe.predict(red_box_model, photo, **options)
         assert found.boxes.tolist() == [[40, 20, 120, 60]]

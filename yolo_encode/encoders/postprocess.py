@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from yolo_encode.core.annotations import BoxColumns
 from yolo_encode.core.geometry import to_source
+from yolo_encode.core.overlaps import overlapping_between
 from yolo_encode.core.views import View
 from yolo_encode.encoders.decoding import check_shapes, select_by_stride, slot_indices
 from yolo_encode.encoders.grid_encoders import GridEncoder
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
 Logits = Mapping[int, Array] | tuple[Array, Array, Array]
 MIN_SCORE, NMS_IOU, MAX_DETECTIONS = 0.05, 0.5, 100
 _CANDIDATES_PER_BOX = 30  # NMS sees this many slots, by score, for each box that it may keep
+_MAX_STEPS = 300  # for more boxes than this, NMS in steps of one box costs more than a sweep
 _STEPS_PER_SYNC = 8  # asking which images are finished has to wait for the GPU
 
 
@@ -89,45 +89,29 @@ class BatchDetections(NamedTuple):
         return detections
 
 
-def max_detections(boxes: BoxColumns) -> int:
-    """Choose a store's default for `most`, with room for false boxes in its fullest image."""
-    return max(MAX_DETECTIONS, int(np.diff(boxes.offsets).max(initial=0)) * 3 // 2)
-
-
-@dataclass(frozen=True)
-class Thresholds:
-    """Which of an image's boxes to keep."""
-
-    min_score: float
-    nms_iou: float
-    max_boxes: int
-
-    def __post_init__(self) -> None:
-        if not (0 <= self.min_score <= 1 and 0 <= self.nms_iou <= 1 and self.max_boxes >= 0):
-            raise UsageError("min_score and nms_iou are between 0 and 1, and most is at least 0.")
-
-
 def decode_output(
-    grid: GridEncoder, output: Any, batch_size: int, thresholds: Thresholds
+    grid: GridEncoder, output: Any, batch_size: int, min_score: float, nms_iou: float, most: int
 ) -> BatchDetections:
     """Find each image's best boxes in our logits, or in any detector's result for each image."""
+    if not (0 <= min_score <= 1 and 0 <= nms_iou <= 1 and most >= 0):
+        raise UsageError("min_score and nms_iou are between 0 and 1, and most is at least 0.")
+    output = list(output) if isinstance(output, Iterator) else output
     if not isinstance(output, Sequence) or any(hasattr(part, "shape") for part in output):
-        return decode_logits(grid, output, batch_size, thresholds)
+        return _decode_logits(grid, output, batch_size, min_score, nms_iou, most)
     images: list[Sequence[Array]] = []
     for columns in BatchDetections.of(output).images:
-        count = min(np.count_nonzero(columns[2] >= thresholds.min_score), thresholds.max_boxes)
+        count = min(np.count_nonzero(columns[2] >= min_score), most)
         images.append([column[:count] for column in columns])
     return BatchDetections(images)
 
 
-def decode_logits(
-    grid: GridEncoder, predictions: Logits, batch_size: int, thresholds: Thresholds
+def _decode_logits(
+    grid: GridEncoder, output: Logits, batch_size: int, min_score: float, nms_iou: float, most: int
 ) -> BatchDetections:
-    """Find each image's best boxes on the logits' device, with NMS within each class."""
-    min_score, nms_iou, max_boxes = astuple(thresholds)
-    logits = {stride: to_torch(x).detach() for stride, x in grid.logits(predictions).items()}
+    """Threshold and decode the slots on the logits' device, and run NMS within each class."""
+    logits = {stride: to_torch(x).detach() for stride, x in grid.logits(output).items()}
     check_shapes(grid, logits, 5 + grid.classes, batch_size)
-    max_candidates = _CANDIDATES_PER_BOX * max(max_boxes, MAX_DETECTIONS)
+    max_candidates = _CANDIDATES_PER_BOX * max(most, MAX_DETECTIONS)
     slot, score = _top_candidates(grid, logits, min_score, max_candidates)
 
     xp = namespace(slot)
@@ -141,10 +125,11 @@ def decode_logits(
     xyxy = xp.stack([x - w / 2, y - h / 2, x + w / 2, y + h / 2], axis=1).reshape(values.shape)
     valid = (score >= min_score) & xyxy.isfinite().all(dim=-1)
     columns: list[Array] = [xyxy, picked[..., 5:].argmax(dim=-1), score]
-    if slot.device.type == "cpu":  # where NumPy's many small steps are quicker than torch's
+    # On the CPU, NumPy's many small steps are quicker than torch's.
+    if slot.device.type == "cpu" or most > _MAX_STEPS:
         valid, *columns = map(to_numpy, (valid, *columns))
 
-    kept = namespace(valid).nonzero(nms(columns[0], columns[1], valid, nms_iou, max_boxes))
+    kept = namespace(valid).nonzero(nms(columns[0], columns[1], valid, nms_iou, most))
     columns = [to_numpy(column[kept]) for column in columns]
     return BatchDetections.split(to_numpy(kept[0]), columns, batch_size)
 
@@ -152,24 +137,16 @@ def decode_logits(
 def _top_candidates(
     grid: GridEncoder, logits: Mapping[int, Tensor], min_score: float, max_count: int
 ) -> tuple[Tensor, Tensor]:
-    """Pick `[B, K]` slots that score enough, and their scores, best first. Padding scores -1."""
-    import torch
-
+    """Pick the `[B, K]` best slots, with all that score enough, and their scores, best first."""
     parts = [
         logits[stride][..., 0].float().sigmoid() * grid.best_probability(logits[stride][..., 5:])
         for stride in grid.strides
     ]
-    score = torch.cat([part.flatten(1) for part in parts], dim=1)
-    image, slot = torch.nonzero(score >= min_score).T.contiguous()
-
-    # Each image's few candidates move to the start of a row, so that the sort has little to do.
-    starts = torch.searchsorted(image, torch.arange(len(score), device=image.device))
-    column = torch.arange(len(image), device=image.device) - starts[image]
-    shape = len(score), int(column.max()) + 1 if len(column) else 0
-    slots, scores = slot.new_zeros(shape), score.new_full(shape, -1)
-    slots[image, column], scores[image, column] = slot, score[image, slot]
-    scores, order = scores.sort(dim=1, descending=True, stable=True)
-    return slots.gather(1, order[:, :max_count]), scores[:, :max_count]
+    score = namespace(parts[0]).concat([part.flatten(1) for part in parts], axis=1).nan_to_num(-1)
+    count = min(int((score >= min_score).sum(dim=1).max()), max_count)
+    slot = score.topk(count, sorted=False).indices.sort().values  # so that ties go by slot
+    score, order = score.gather(1, slot).sort(descending=True, stable=True)
+    return slot.gather(1, order), score
 
 
 def nms(xyxy: Array, labels: Array, valid: Array, max_iou: float, max_boxes: int) -> Array:
@@ -180,12 +157,19 @@ def nms(xyxy: Array, labels: Array, valid: Array, max_iou: float, max_boxes: int
         labels: `[B, K]`.
         valid: bool `[B, K]`, False for padding.
         max_iou: The highest IoU that two kept boxes of one class may have.
-        max_boxes: For each image. Each step keeps one more box in every image.
+        max_boxes: For each image. Over `_MAX_STEPS`, the arrays must be NumPy's.
     """
     xp = namespace(xyxy)
+    kept, pending = xp.zeros_like(valid), xp.asarray(valid, copy=True)
+    if max_boxes > _MAX_STEPS:
+        for image, index in enumerate(map(np.flatnonzero, valid)):
+            corners = xyxy[image, index].T.astype(np.float64)
+            kept[image, index[_sweep_nms(corners, labels[image, index], max_iou, max_boxes)]] = True
+        return kept
+
+    # Each step keeps one more box in every image, and compares it with all the others.
     x1, y1, x2, y2 = (xyxy[..., corner] for corner in range(4))
     boxes = xp.stack([x1, y1, x2, y2, (x2 - x1) * (y2 - y1), xp.astype(labels, xyxy.dtype)])
-    kept, pending = xp.zeros_like(valid), xp.asarray(valid, copy=True)
     images = rows = xp.arange(len(valid), device=valid.device)
     zero = xp.zeros(1, dtype=xyxy.dtype, device=valid.device)
     for step in range(min(max_boxes, valid.shape[1])):
@@ -205,3 +189,23 @@ def nms(xyxy: Array, labels: Array, valid: Array, max_iou: float, max_boxes: int
         pending &= (boxes[5] != best[5]) | (shared <= max_iou * (boxes[4] + best[4] - shared))
         pending[rows, first] = False
     return kept
+
+
+def _sweep_nms(corners: Array, labels: Array, max_iou: float, max_boxes: int) -> Array:
+    """List the boxes that NMS keeps of one image's `[4, n]`, comparing only near ones."""
+
+    def overlaps(a: Array, b: Array) -> tuple[Array, Array]:
+        i, j, iou = overlapping_between(corners[:, a], labels[a], corners[:, b], labels[b], max_iou)
+        return a[i[iou > max_iou]], b[j[iou > max_iou]]
+
+    kept, pending = np.arange(0), np.arange(len(labels))
+    while len(pending) and len(kept) < max_boxes:
+        # Blocks grow only with the boxes kept, as a heap on one spot would give too many pairs.
+        block, pending = np.split(pending, [max(len(kept), 256)])
+        block = np.setdiff1d(block, overlaps(kept, block)[1])
+        dropped = set()
+        for better, worse in sorted(np.column_stack(overlaps(block, block)).tolist()):
+            if better < worse and better not in dropped:
+                dropped.add(worse)
+        kept = np.union1d(kept, block[~np.isin(block, list(dropped))])
+    return kept[:max_boxes]

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -29,10 +29,7 @@ from yolo_encode.encoders.postprocess import (
     NMS_IOU,
     Detections,
     Logits,
-    Thresholds,
-    decode_logits,
     decode_output,
-    max_detections,
 )
 from yolo_encode.images.decoding import ImageSource, Pixels, decode
 from yolo_encode.images.headers import read_header
@@ -42,26 +39,13 @@ from yolo_encode.support.arrays import Array, to_numpy, to_torch
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.options import declared, resolve
 from yolo_encode.support.parallel import in_threads
-from yolo_encode.support.text import count
+from yolo_encode.support.text import count, quote
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 VERSION = 2
 _NEW_IN_VERSION_2 = {"most": MAX_DETECTIONS, "tile": None, "tile_overlap": None}
-
-
-class _Saved(msgspec.Struct, forbid_unknown_fields=True):
-    """A recipe's JSON. The options' checks then apply to its values."""
-
-    recipe: int
-    classes: list[str]
-    resize: str
-    exif: str
-    settings: EncodeOptions
-    most: Annotated[int, msgspec.Meta(ge=0)]
-    tile: int | None
-    tile_overlap: float | None
 
 
 @dataclass(frozen=True)
@@ -79,7 +63,9 @@ class Recipe:
     @classmethod
     def of(cls, classes: Sequence[str], settings: Settings, boxes: BoxColumns) -> Recipe:
         """Make a store's recipe, from its settings with the anchors as they were used."""
-        encoding, most = resolve(EncodeOptions, {}, like=settings), max_detections(boxes)
+        encoding = resolve(EncodeOptions, {}, like=settings)
+        fullest = int(np.diff(boxes.offsets).max(initial=0))
+        most = max(MAX_DETECTIONS, fullest * 3 // 2)  # with room for false boxes
         tiling = settings.tile, settings.tile_overlap
         return cls(list(classes), settings.resize, settings.exif, encoding, most, *tiling)
 
@@ -106,19 +92,13 @@ class Recipe:
 
     def to_json(self) -> str:
         """Return the text to save with a model's weights."""
-        saved = _Saved(VERSION, *(getattr(self, name) for name in _Saved.__struct_fields__[1:]))
-        return json.dumps(msgspec.to_builtins(saved, str_keys=True))
+        return json.dumps({"recipe": VERSION} | msgspec.to_builtins(self, str_keys=True))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Recipe:
         """Read the text that `to_json` wrote."""
         try:
-            fields = json.loads(text)
-            version = fields.get("recipe", VERSION) if isinstance(fields, dict) else VERSION
-            if version not in (1, VERSION):
-                raise UsageError("It is of another version. Upgrade yolo-encode")
-            fields = _NEW_IN_VERSION_2 | fields if version == 1 else fields
-            return _check_saved(msgspec.convert(fields, _Saved, str_keys=True))
+            return _from_saved(msgspec.convert(json.loads(text), dict))
         except (ValueError, TypeError, RecursionError) as error:
             cause = str(error).rstrip(".")
             raise UsageError(f"This is not the text of `Recipe.to_json()`: {cause}.") from None
@@ -152,7 +132,7 @@ class Recipe:
         """
         if batch_size < 1:
             raise UsageError(f"batch_size is at least 1, not {batch_size}.")
-        thresholds = Thresholds(min_score, nms_iou, self.most if most is None else most)
+        most = self.most if most is None else most
         grid, sources = self.encoder.grid(size), _iterate(images)
         view, found = View(grid.width, grid.height), []
         tilings: list[tuple[Array, Size]] = []
@@ -163,7 +143,7 @@ class Recipe:
             while batch := list(islice(sources, batch_size)):
                 inputs, sizes = self._resize(batch, view)
                 output = model(to_torch(inputs).to(model_device if device is None else device))
-                boxes = decode_output(grid, output, len(batch), thresholds)
+                boxes = decode_output(grid, output, len(batch), min_score, nms_iou, most)
                 found += boxes.to_source(sizes, [view] * len(batch), self.resize)
         if not self.tile:
             return found
@@ -243,8 +223,8 @@ class Recipe:
         if sizes.shape[1:] != (2,) or not (sizes >= 1).all():
             raise UsageError("sizes is [B, 2]: the width and height of each image, in pixels.")
         grid = self._find_grid(predictions, len(sizes)) if size is None else self.encoder.grid(size)
-        thresholds = Thresholds(min_score, nms_iou, self.most if most is None else most)
-        boxes = decode_logits(grid, predictions, len(sizes), thresholds)
+        most = self.most if most is None else most
+        boxes = decode_output(grid, predictions, len(sizes), min_score, nms_iou, most)
         return boxes.to_source(sizes, [View(grid.width, grid.height)] * len(sizes), self.resize)
 
     def _find_grid(self, predictions: Logits, batch_size: int) -> GridEncoder:
@@ -258,8 +238,14 @@ class Recipe:
         return (fitting or grids)[0]
 
 
-def _check_saved(saved: _Saved) -> Recipe:
-    """Put saved values through their options' checks."""
+def _from_saved(fields: dict[str, Any]) -> Recipe:
+    """Make a recipe of its JSON's values, and put those through their options' checks."""
+    if fields.get("recipe", VERSION) not in (1, VERSION):
+        raise UsageError("It is of another version. Upgrade yolo-encode")
+    fields = _NEW_IN_VERSION_2 | fields if fields.get("recipe") == 1 else fields
+    if odd_keys := fields.keys() ^ {"recipe", *Recipe.__dataclass_fields__}:
+        raise UsageError(f"it has missing or unknown keys: {quote(sorted(odd_keys))}")
+    saved = msgspec.convert(fields, Recipe, str_keys=True)
     options = declared(Settings)
     written = {name: getattr(saved.settings, name) for name in declared(EncodeOptions)}
     given = {options[name].keyword: value for name, value in written.items()}
@@ -267,8 +253,8 @@ def _check_saved(saved: _Saved) -> Recipe:
     # A default in the place of a missing setting would silently give other boxes.
     if missing := [name for name in written if getattr(encoding, name) and not written[name]]:
         raise UsageError(f"it lacks the setting {missing[0]}")
-    if not saved.classes or not encoding.sizes or encoding.anchors == "auto":
-        raise UsageError("it needs classes, sizes and fitted anchors")
+    if not saved.classes or not encoding.sizes or encoding.anchors == "auto" or saved.most < 0:
+        raise UsageError("it needs classes, sizes, fitted anchors, and a `most` from 0")
     check_sizes(encoding)
     names = ["resize", "exif", *(["tile", "tile_overlap"] if saved.tile else [])]
     checked = {name: options[name].value(getattr(saved, name)) for name in names}

@@ -12,8 +12,7 @@ from yolo_encode.encoders.postprocess import (
     BatchDetections,
     Detections,
     Logits,
-    Thresholds,
-    decode_logits,
+    decode_output,
 )
 from yolo_encode.encoders.rows import Rows
 from yolo_encode.store.cache import Cache, Indices, Views
@@ -81,5 +80,5 @@ def decode_predictions(
         return []
     grid = cache.encoder.grid(views[0].size)
     most = cache.recipe.most if most is None else most
-    found = decode_logits(grid, predictions, len(views), Thresholds(min_score, nms_iou, most))
+    found = decode_output(grid, predictions, len(views), min_score, nms_iou, most)
     return found.to_source(cache.read_boxes(images).sizes, views, cache.settings.resize)
