@@ -9,15 +9,20 @@ import click
 import yolo_encode
 from benchmarks import (
     building,
+    compressed,
     finding,
     formats,
     gpu,
     loading,
+    merging,
     raw_images,
     reading,
     review,
     scale,
     tensors,
+    tiles,
+    trainer,
+    travel,
     workspace,
 )
 from benchmarks.measuring import row
@@ -25,20 +30,18 @@ from benchmarks.measuring import row
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1)
-@click.option("--folder", default=".bench", type=Path, help="For about 30 GB of generated files.")
+@click.option("--folder", default=".bench", type=Path, help="For about 50 GB of generated files.")
 def main(names: tuple[str, ...], folder: Path) -> None:
     parts = [
-        *(
-            building.coco,
-            finding.native,
-            building.scaling,
-            finding.folders,
-            building.voc,
-            formats.yolo,
-            building.rules,
-        ),
-        *(building.commands, review.review, building.shapes, scale.scale),
-        *(raw_images.stored_images, raw_images.stored_photos),
+        *(finding.native, building.coco, formats.yolo, building.voc, finding.folders),
+        *(trainer.trainer, trainer.trainer_shapes, trainer.trainer_start),
+        *(trainer.trainer_memory, trainer.trainer_accuracy),
+        *(compressed.compressed_images, compressed.compressed_photos),
+        *(travel.fetching, travel.exporting),
+        *(tiles.tiles_compressed, tiles.tiles_raw, tiles.tiles_memory),
+        *(merging.merging, merging.tile_gain),
+        *(building.scaling, building.rules, building.commands, review.review),
+        *(building.shapes, scale.scale, raw_images.stored_images, raw_images.stored_photos),
         *(reading.dense, reading.reading, reading.loader),
         *(loading.loading, loading.loading_batches),
         *(tensors.layouts, tensors.losses, tensors.decoding, tensors.scoring),
