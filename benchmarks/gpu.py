@@ -11,6 +11,7 @@ from benchmarks import data
 from benchmarks.loading import loading_gpu
 from benchmarks.measuring import call_seconds, faster, on_cores, row, side_by_side, within
 from benchmarks.tensors import gpu_tensors
+from benchmarks.trainer import trainer_gpu
 from benchmarks.workspace import TWENTY_VIEWS, Workspace
 from yolo_encode.core.geometry import to_input
 from yolo_encode.encoders.encoder import encode
@@ -69,6 +70,7 @@ def gpu(space: Workspace) -> None:
     _builds(space)
     gpu_tensors(space)
     loading_gpu(space)
+    trainer_gpu(space)
 
 
 def _builds(space: Workspace) -> None:
