@@ -349,7 +349,7 @@ def test_a_killed_export_does_not_look_finished(sample, tmp_path, renames):
 
 
 def test_splits_are_named_and_checked(sample, tmp_path):
-    val, more = sample[1], ("--to", "coco", "-o", tmp_path / "out", "--labels-only")
+    val, more = sample[1], ("--to", "COCO", "-o", tmp_path / "out", "--labels-only")
     archive = shutil.make_archive(tmp_path / "a=b", "zip", val)
     inner = shutil.make_archive(tmp_path / "all", "zip", val.parent, val.name)
     splits = run_json("export", archive, f"zip://val.zarr::{inner}", *more)["splits"]

@@ -16,7 +16,7 @@ from yolo_encode.support.text import count, quote
 
 @terminal.command("export train.zarr val.zarr --to yolo -o dataset", terminal.IMAGES, terminal.JSON)
 @click.argument("stores", metavar="[NAME=]STORE...", nargs=-1, required=True)
-@option("--to", required=True, type=click.Choice(["yolo", "coco"]), help="The format to write.")
+@option("--to", required=True, type=click.Choice(["yolo", "coco"], case_sensitive=False))
 @option("-o", "--output", required=True, metavar="DIR", help="New, empty or an earlier export.")
 @option("--link", is_flag=True, help="Link to the image files instead of copying them.")
 @option("--labels-only", is_flag=True, help="Write no images, and need none.")

@@ -1,4 +1,4 @@
-"""The places that a store is read from: a folder, a zip file or a URL."""
+"""Where a store is read from: a folder, a zip file or a URL."""
 
 import os
 import re

@@ -53,12 +53,10 @@ def locked(store: Path) -> Iterator[None]:
 
 
 def local_root() -> Path:
-    """Return our cache folder."""
+    """Return the cache folder, which may hold the user's files too."""
     from platformdirs import user_cache_path
 
-    if chosen := os.environ.get("YOLO_ENCODE_CACHE"):
-        return Path(chosen).absolute()
-    return user_cache_path("yolo-encode")
+    return Path(os.environ.get("YOLO_ENCODE_CACHE") or user_cache_path("yolo-encode")).absolute()
 
 
 def beside(store: Path, purpose: str) -> Path:
