@@ -28,15 +28,15 @@ from .training.batch import Batch as Batch
 from .training.dataset import Dataset as Dataset
 from .training.dataset import Sample as Sample
 from .training.dataset import collate as collate
-from .training.detections import decode_predictions as decode_predictions
-from .training.detections import decode_targets as decode_targets
+from .training.evaluation import Score as Score
+from .training.evaluation import decode_predictions as decode_predictions
+from .training.evaluation import decode_targets as decode_targets
+from .training.evaluation import evaluate as evaluate
 from .training.loader import Loader as Loader
 from .training.losses import Loss as Loss
 from .training.losses import anchor_loss as anchor_loss
 from .training.losses import objectness_loss as objectness_loss
 from .training.losses import v1_loss as v1_loss
-from .training.metrics import Score as Score
-from .training.metrics import evaluate as evaluate
 from .training.sampler import BatchSampler as BatchSampler
 
 __version__: str

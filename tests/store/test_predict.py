@@ -188,6 +188,8 @@ def test_a_module_runs_on_its_device_in_eval_mode_and_is_left_as_it_was():
     [
         ([], {}, "0 predictions for 1 image"),
         ([{"boxes": [], "labels": []}], {}, '"scores"'),
+        ([{"boxes": [[5, 5, 2, 2]], "labels": [0], "scores": [1]}], {}, "x1, y1, x2, y2"),
+        ([{"boxes": [[2, 2, 5, 5]], "labels": [0.9], "scores": [1]}], {}, "whole numbers"),
         (torch.zeros(1, 6, 1344), {}, "logits"),
         (None, {"batch_size": 0}, "batch_size"),
         (None, {"most": -1}, "most"),

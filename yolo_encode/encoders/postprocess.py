@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -51,6 +52,22 @@ def detection_columns(prediction: Any, image: int) -> list[Array]:
     return [xyxy, label, score]
 
 
+def concat_detections(by_image: Mapping[int, list[Array]]) -> list[Array]:
+    """Join images' columns into those of image, box, label and score, and check their values."""
+    parts = [(np.full(len(columns[0]), index), *columns) for index, columns in by_image.items()]
+    empty = np.empty(0, np.int64), np.empty((0, 4)), np.empty(0), np.empty(0)
+    image, xyxy, label, score = map(np.concat, zip(empty, *parts, strict=True))
+    ordered = (xyxy[:, 0] <= xyxy[:, 2]) & (xyxy[:, 1] <= xyxy[:, 3])
+    for valid, rule in [
+        (ordered & np.isfinite(xyxy).all(axis=1), "boxes are finite x1, y1, x2, y2, in that order"),
+        (np.isfinite(label) & (label == np.floor(label)), "labels are whole numbers"),
+        (~np.isnan(score), "scores are numbers, not NaN"),
+    ]:
+        if not valid.all():
+            raise UsageError(f"Image {image[valid.argmin()]}: {rule}.")
+    return [image, xyxy, label.astype(np.int64), score]
+
+
 def _as_float64(values: Array) -> Array:
     if hasattr(values, "detach"):  # NumPy has no bfloat16, and some GPUs no float64
         values = to_numpy(values.cpu().double())
@@ -60,23 +77,22 @@ def _as_float64(values: Array) -> Array:
 class BatchDetections(NamedTuple):
     """A batch's boxes in input pixels: each image's NumPy boxes, labels and scores."""
 
-    images: list[Sequence[Array]]
+    images: list[list[Array]]
 
     @classmethod
     def of(cls, predictions: Sequence[Detections | Mapping[str, Array]]) -> BatchDetections:
         """Read any detector's result for each image, and order its boxes by falling score."""
-        images: list[Sequence[Array]] = []
-        for image, prediction in enumerate(predictions):
-            xyxy, label, score = detection_columns(prediction, image)
-            order = np.argsort(-score, stable=True)
-            images.append((xyxy[order], label[order].astype("int64"), score[order].astype("f4")))
-        return cls(images)
+        by_image = {i: detection_columns(found, i) for i, found in enumerate(predictions)}
+        image, xyxy, label, score = concat_detections(by_image)
+        order = np.lexsort((-score, image))
+        columns = xyxy[order], label[order], score[order].astype(np.float32)
+        return cls.split(image, columns, len(by_image))
 
     @classmethod
     def split(cls, image: Array, columns: Sequence[Array], batch_size: int) -> BatchDetections:
         """Cut a whole batch's columns, which are ordered by `image`, into each image's."""
-        cuts = np.searchsorted(image, np.arange(1, batch_size))
-        return cls(list(zip(*(np.split(column, cuts) for column in columns), strict=True)))
+        edges = pairwise(np.searchsorted(image, np.arange(batch_size + 1)))
+        return cls([[column[start:stop] for column in columns] for start, stop in edges])
 
     def to_source(self, sizes: Array, views: Sequence[View], resize: str) -> list[Detections]:
         """Undo each image's view, given the `[B, 2]` widths and heights of the source images."""
@@ -98,7 +114,7 @@ def decode_output(
     output = list(output) if isinstance(output, Iterator) else output
     if not isinstance(output, Sequence) or any(hasattr(part, "shape") for part in output):
         return _decode_logits(grid, output, batch_size, min_score, nms_iou, most)
-    images: list[Sequence[Array]] = []
+    images = []
     for columns in BatchDetections.of(output).images:
         count = min(np.count_nonzero(columns[2] >= min_score), most)
         images.append([column[:count] for column in columns])

@@ -1,4 +1,4 @@
-"""Average precision, as COCO defines it, of detections against a store's boxes."""
+"""Evaluation on a store's images: decoding to source pixels, and COCO's average precision."""
 
 import operator
 from collections.abc import Mapping
@@ -9,10 +9,21 @@ import numpy as np
 from torch import distributed
 
 from yolo_encode.core.annotations import Kind
-from yolo_encode.core.geometry import overlap
+from yolo_encode.core.geometry import corners, overlap
 from yolo_encode.core.overlaps import overlapping_between
-from yolo_encode.encoders.postprocess import Detections, detection_columns
-from yolo_encode.store.cache import Cache
+from yolo_encode.encoders.decoding import dense_to_rows, distinct, row_boxes
+from yolo_encode.encoders.postprocess import (
+    MIN_SCORE,
+    NMS_IOU,
+    BatchDetections,
+    Detections,
+    Logits,
+    concat_detections,
+    decode_output,
+    detection_columns,
+)
+from yolo_encode.encoders.rows import Rows
+from yolo_encode.store.cache import Cache, Indices, Views
 from yolo_encode.support.arrays import Array
 from yolo_encode.support.errors import UsageError
 from yolo_encode.support.text import quote
@@ -23,6 +34,69 @@ RECALL_THRESHOLDS = np.linspace(0, 1, 101)
 
 ByImage = dict[int, list[Array]]
 """Each image's boxes, labels and scores, by its index in the store."""
+
+
+def decode_targets(
+    cache: Cache,
+    indices: Indices,
+    view: Views = None,
+    targets: Rows | Mapping[int, Array] | None = None,
+) -> list[Detections]:
+    """Decode each image's targets, giving each encoded box once.
+
+    Args:
+        cache: The store.
+        indices: The images, as in `batch.indices`.
+        view: One name, or one for each index as in `batch.views`. By default the first.
+        targets: Their rows, or dense tensors in the encoder's layout. By default the store's.
+    """
+    refuse_moved(indices, view)
+    images, views = cache.resolve(indices, view)
+    if not views:
+        return []
+    grid = cache.encoder.grid(views[0].size)
+    if targets is None:
+        targets = cache.rows(indices, view)
+    rows = (
+        targets if isinstance(targets, Rows) else dense_to_rows(grid, targets, len(views))
+    ).numpy()
+    if rows.grid != grid or len(rows) != len(views):
+        raise UsageError("The rows do not have the length of `indices` and the size of `view`.")
+    boxes = distinct(row_boxes(rows)[0], grid)
+    columns = corners(boxes), boxes.label, np.ones(len(boxes.label), np.float32)
+    found = BatchDetections.split(boxes.image, columns, len(views))
+    return found.to_source(cache.read_boxes(images).sizes, views, cache.settings.resize)
+
+
+def decode_predictions(
+    cache: Cache,
+    indices: Indices,
+    view: Views,
+    predictions: Logits,
+    *,
+    min_score: float = MIN_SCORE,
+    nms_iou: float = NMS_IOU,
+    most: int | None = None,
+) -> list[Detections]:
+    """Decode a model's output for a store's images into each image's best boxes.
+
+    Args:
+        cache: The store.
+        indices: The images, as in `batch.indices`.
+        view: One name, or one for each index as in `batch.views`. None is the first.
+        predictions: Logits as the loss takes them: `{stride: logits}`, or `(conf, cls, box)`.
+        min_score: The lowest objectness times class probability that a box may have.
+        nms_iou: A box is dropped if it has more IoU with a better one of its class.
+        most: The limit on an image's boxes. By default that of `cache.recipe`.
+    """
+    refuse_moved(indices, view)
+    images, views = cache.resolve(indices, view)
+    if not views:
+        return []
+    grid = cache.encoder.grid(views[0].size)
+    most = cache.recipe.most if most is None else most
+    found = decode_output(grid, predictions, len(views), min_score, nms_iou, most)
+    return found.to_source(cache.read_boxes(images).sizes, views, cache.settings.resize)
 
 
 class _APs(NamedTuple):
@@ -64,7 +138,9 @@ def evaluate(
         raise UsageError(f"{cache.name} has no box to find, so there is no score.")
 
     by_image = _gather(_read_detections(detections, len(cache)), len(cache), gather)
-    image, xyxy, label, score = _concat(by_image, classes)
+    image, xyxy, label, score = concat_detections(by_image)
+    if len(wrong := image[(label < 0) | (label >= classes)]):
+        raise UsageError(f"Image {wrong[0]}: labels are from 0 to {classes - 1}, not category ids.")
     if cache.settings.tile and (xyxy[:, :2] > cache.settings.tile).any():
         raise UsageError(
             f"{cache.name} holds tiles, and some detections lie outside theirs. To score whole "
@@ -72,7 +148,7 @@ def evaluate(
         )
     order = np.lexsort((image, -score, label))
     group, true_group = (image * classes + label)[order], truth.image * classes + truth.labels
-    matches = match_detections(xyxy[order].T, group, truth.xyxy.T, true_group, kinds)
+    matches = _match_detections(xyxy[order].T, group, truth.xyxy.T, true_group, kinds)
 
     edges, by_class = np.searchsorted(label[order], np.arange(classes + 1)), {}
     for i in np.flatnonzero(positives):
@@ -84,7 +160,7 @@ def evaluate(
     return result
 
 
-def match_detections(
+def _match_detections(
     boxes: Array, group: Array, truth: Array, true_group: Array, kinds: Array
 ) -> tuple[Array, Array]:
     """Mark the true and the false positives, each as bool `[thresholds, n]`.
@@ -181,21 +257,3 @@ def _check_index(key: Any, image_count: int) -> int:
             "Use batch.indices, not ids or file names."
         )
     return index
-
-
-def _concat(by_image: ByImage, classes: int) -> list[Array]:
-    """Join all detections into columns of image, box, label and score, and check their values."""
-    parts = [(np.full(len(columns[0]), index), *columns) for index, columns in by_image.items()]
-    empty = np.empty(0, np.int64), np.empty((0, 4)), np.empty(0), np.empty(0)
-    image, xyxy, label, score = map(np.concat, zip(empty, *parts, strict=True))
-
-    ordered = (xyxy[:, 0] <= xyxy[:, 2]) & (xyxy[:, 1] <= xyxy[:, 3])
-    known = (label >= 0) & (label < classes) & (label == np.floor(label))
-    for valid, rule in [
-        (ordered & np.isfinite(xyxy).all(axis=1), "boxes are finite x1, y1, x2, y2, in that order"),
-        (known, f"labels are whole numbers from 0 to {classes - 1}, not category ids"),
-        (~np.isnan(score), "scores are numbers, not NaN"),
-    ]:
-        if not valid.all():
-            raise UsageError(f"Image {image[valid.argmin()]}: {rule}.")
-    return [image, xyxy, label.astype(np.int64), score]
