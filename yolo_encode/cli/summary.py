@@ -12,7 +12,7 @@ from yolo_encode.core.summary import (
     FINDING_TITLES,
     Finding,
     ViewCounts,
-    in_bytes,
+    format_bytes,
     nonzero_counts,
 )
 from yolo_encode.pipeline.build import BuildResult
@@ -50,7 +50,7 @@ def content_lines(headline: str, contents: Contents) -> Iterator[str]:
     """Say what a store holds, and which of the boxes read it kept."""
     manifest = contents.manifest
     summary, boxes = manifest.summary, manifest.summary.boxes
-    size = in_bytes(sum(entry.size for entry in contents.files.values()))
+    size = format_bytes(sum(entry.size for entry in contents.files.values()))
     images = count(summary.images, "image")
     if tiles := summary.tiles:
         images = f"{count(summary.images, 'tile')} of {count(tiles.images, 'image')}"
@@ -58,7 +58,7 @@ def content_lines(headline: str, contents: Contents) -> Iterator[str]:
     yield f"{headline}: {images}, {count(boxes.kept, 'box')}, {classes}, {size}"
     if manifest.pixel_bytes:
         view = manifest.settings.pixel_view.name
-        yield f"  Images stored at {view}: {in_bytes(manifest.pixel_bytes)} of disk"
+        yield f"  Images stored at {view}: {format_bytes(manifest.pixel_bytes)} of disk"
     if boxes.read != boxes.kept:
         kinds = asdict(boxes)
         line = f"  {count(kinds.pop('read'), 'box')} read: {nonzero_counts(kinds)}"

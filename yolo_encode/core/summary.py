@@ -183,7 +183,7 @@ def first_of_each_kind(findings: list[Finding], limit: int = EXAMPLES) -> list[F
     return [f for kind in FINDING_TITLES for f in [f for f in findings if f.kind == kind][:limit]]
 
 
-def in_bytes(size: int) -> str:
+def format_bytes(size: int) -> str:
     """Write an amount of disk as people do."""
     if size < 1e5:
         return f"{size / 1e3:.0f} kB"

@@ -1,1 +1,1 @@
-"""Annotation files to clean columns. Each format has a folder, and a line in `table.py`."""
+"""Annotation files to clean columns. Each format has a folder, and a line in `reading.py`."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from yolo_encode.core.annotations import Annotations
-from yolo_encode.core.summary import Lookup, TileCounts, in_bytes
+from yolo_encode.core.summary import Lookup, TileCounts, format_bytes
 from yolo_encode.core.tiles import Tiles, count_tiles, cut_annotations, cut_tile
 from yolo_encode.core.views import Size
 from yolo_encode.images.headers import (
@@ -81,7 +81,9 @@ def store_images(
     keys = [key for image in images for key in image.keys]
     needed = _check_room(writer, request, len(keys) - old.count_linkable(keys))
 
-    label = "Storing images" if settings.compress_images else f"Storing images, {in_bytes(needed)}"
+    label = (
+        "Storing images" if settings.compress_images else f"Storing images, {format_bytes(needed)}"
+    )
     with closing(_make_chunks(images, settings, old, bad)) as results:
         chunks = request.progress(results, len(keys), label)
         # A build that is going to fail still looks at every image, so that it names all bad ones.
@@ -108,8 +110,8 @@ def _check_room(writer: Writer, request: Request, count: int, linked_bytes: int 
         remedies += ["add --compress-images"] * (not settings.compress_images)
         remedies += ["use a smaller --tile-overlap or --empty-tiles"] * bool(settings.tile)
         raise StoreError(
-            f"{request.output} needs {in_bytes(needed)} of disk for its images, and only "
-            f"{in_bytes(free)} is free. Make room, or {', or '.join(remedies)}."
+            f"{request.output} needs {format_bytes(needed)} of disk for its images, and only "
+            f"{format_bytes(free)} is free. Make room, or {', or '.join(remedies)}."
         )
     return needed
 

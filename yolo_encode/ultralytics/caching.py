@@ -17,7 +17,7 @@ from ultralytics.utils import LOGGER, RANK, VERBOSE
 from yolo_encode.cli.summary import print_summary
 from yolo_encode.cli.terminal import progress
 from yolo_encode.core.annotations import Annotations
-from yolo_encode.core.summary import in_bytes
+from yolo_encode.core.summary import format_bytes
 from yolo_encode.images.decoding import decode
 from yolo_encode.pipeline.build import BuildResult, build
 from yolo_encode.store.cache import as_cache
@@ -78,12 +78,12 @@ def cache_dataset(dataset: Any, args: Any, names: dict[int, str]) -> TrainingSet
         needed, shortage = sum(min(size, raw_size) for size in sizes), ""
         memory, disk = psutil.virtual_memory().available, shutil.disk_usage(folder).free
         if mode == "ram" and needed > memory:
-            shortage = f"{in_bytes(memory)} of memory is free"
+            shortage = f"{format_bytes(memory)} of memory is free"
         elif needed > disk and build_store(check=True).status == "stale":
-            shortage = f"{in_bytes(disk)} of disk is free in {local_root()}"
+            shortage = f"{format_bytes(disk)} of disk is free in {local_root()}"
         if shortage:
             LOGGER.warning(
-                f'cache="{mode}" needs {in_bytes(needed)}, and {shortage}. '
+                f'cache="{mode}" needs {format_bytes(needed)}, and {shortage}. '
                 "Training reads the image files instead."
             )
             mode = "files"
