@@ -229,7 +229,7 @@ class BatchBuilder:
         views = [cache.view(name) for name in names]
         grid = cache.encoder.grid(views[0].size)
 
-        def place(i: int, out: Pixels) -> None:
+        def render_plain(i: int, out: Pixels) -> None:
             cv2.split(self.reader.load(indices[i], views[i]), [*out])
 
         if pool := [source for wait in waits for source in wait()]:
@@ -237,7 +237,7 @@ class BatchBuilder:
             images, moved = self._augment(step, views[0], pool, sizes)
         else:
             sizes = cache.read_boxes(indices).sizes
-            images, moved = self._render_on_host(place, len(indices), views[0].size), None
+            images, moved = self._render_on_host(render_plain, len(indices), views[0].size), None
         origin = Origin(sizes[: len(indices)], views, cache.settings.resize, cache.classes)
         boxes = cache.input_boxes(indices, names) if moved is None else moved
         arrays = [np.array(column) for column in boxes.numpy()]  # a loop may change them in place
