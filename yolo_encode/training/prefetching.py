@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 DeviceWork = Callable[[], list[Tensor]]
 
 THREAD_NAME = "yolo-encode-loader"
-_MAX_TASK_IMAGES = 4  # fewer tasks take the GIL less often, and shorter ones stop sooner
+_MAX_TASK_IMAGES = 8  # fewer tasks take the GIL less often, and shorter ones stop sooner
 _MAX_SPARE_BUFFERS = 4
 
 
