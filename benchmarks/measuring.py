@@ -77,12 +77,12 @@ def serial_share(command: Command, fresh: Path, runs: int = 5) -> float:
 
 
 def peak_bytes(command: Command, fresh: Path | None = None) -> int:
-    """The most resident memory of a process and its children together, in a run of its own."""
+    """Sample the memory of a process and its children, with each shared page counted once."""
     process, peak = psutil.Popen(_prepared(command, fresh), stdout=subprocess.DEVNULL), 0
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
             family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(member.memory_info().rss for member in family))
+            peak = max(peak, sum(member.memory_full_info().pss for member in family))
         time.sleep(0.01)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, str(command))

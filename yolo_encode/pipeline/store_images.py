@@ -166,11 +166,11 @@ def _make_chunks(
     def count_threads(image: _Image) -> int:
         if not settings.tile and image.path.lower().endswith((".jpg", ".jpeg")):
             return cores()  # it is decoded at a fraction of its size
-        # Each thread holds the image that it decodes, and one that waits to be cut.
+        # Each thread holds the image that it decodes, perhaps twice while it is rotated.
         return min(cores(), _DECODED_BYTES // (2 * 3 * image.size[0] * image.size[1]) or 1)
 
-    ahead = 0 if settings.tile else _BYTES_AHEAD // settings.image_bytes
     for threads, run in groupby(images, count_threads):
+        ahead = threads if settings.tile else _BYTES_AHEAD // settings.image_bytes
         with closing(in_threads(start, list(run), threads, ahead)) as results:
             for chunks in results:
                 yield from chunks

@@ -91,7 +91,7 @@ def in_threads(
 ) -> Generator[Result]:
     """Map work that releases the GIL over the items, in order.
 
-    To bound memory, at most two results a thread are pending, or `ahead` if that is more.
+    To bound memory, at most `ahead` results are pending: by default two for each thread.
     """
     _keep_freed_memory()
     workers = min(cores(), max_threads or len(items), len(items))
@@ -100,7 +100,7 @@ def in_threads(
         return
     pool = ThreadPoolExecutor(workers)
     try:
-        yield from ordered_map(pool, work, items, max(ahead, 2 * workers))
+        yield from ordered_map(pool, work, items, max(ahead or 2 * workers, workers))
     finally:
         pool.shutdown(cancel_futures=True)
 
