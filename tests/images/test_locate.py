@@ -82,9 +82,9 @@ def test_one_way_for_a_whole_source(tmp_path, source, names, right, wrong):
 
 
 def test_a_few_images_of_many_are_found(tmp_path):
-    touch(tmp_path, "images/d1/301.jpg")
+    touch(tmp_path, "images/d1/301.JPG", "images/d1/plot.png", "d0/30.png")
     paths = found(tmp_path, named(tmp_path / "a.json", *(f"d{i % 2}/{i}.jpg" for i in range(900))))
-    assert {i: path for i, path in enumerate(paths) if path} == {301: "images/d1/301.jpg"}
+    assert {i: path for i, path in enumerate(paths) if path} == {301: "images/d1/301.JPG"}
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ _SPLIT_FOLDERS = (
     *("{}", "{}/images", "{}/image"),
     *("images_{}", "images-{}", "image_{}", "{}_images", "{}-images"),
 )
+_FEW_IMAGES = 32
 
 Parts = tuple[str, ...]
 
@@ -164,6 +165,10 @@ class FolderIndex:
         if (files := self._files(folder)).issuperset(names):
             return names
         by_stem = self._by_stem(folder)
+        if len(by_stem) < _FEW_IMAGES < len(names):
+            # A few plots beside a large JSON file are ruled out at once, and not name by name.
+            text = fold_name("/".join(["", *names, ""]))
+            by_stem = {x: by_stem[x] for x in by_stem if f"/{x}." in text or f"/{x}/" in text}
         return [name if name in files else respell(name) if by_stem else "" for name in names]
 
     def _group_images(self, folder: str) -> dict[str, list[str]]:
