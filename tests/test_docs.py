@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers import REPO, run, run_json
-from tests.test_ci import BIN, make_cache
+from tests.test_ci import BIN
 from yolo_encode.cli import cli
 
 PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/*.md"))]
@@ -54,8 +54,6 @@ RUN_HERE = [p for p in PAGES if blocks(p) and p.stem not in ("object-storage", "
 @pytest.mark.parametrize("page", RUN_HERE, ids=lambda p: p.name)
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if page.name == "README.md":
-        assert make_cache(tmp_path / "cache", "ENCODERS=anchor", "-j2").returncode == 0
     run_examples(page)
     assert run_json("verify", "train.zarr")["ok"]
 
