@@ -10,17 +10,10 @@ import numpy as np
 import yolo_encode
 from benchmarks.loading import MANY
 from benchmarks.measuring import python, row, side_by_side, within
+from benchmarks.raw_images import DECODE
 from benchmarks.workspace import Workspace
 
 PHOTO_SIZE = 4000, 3000
-_DECODE = """
-import cv2, os, sys
-from concurrent.futures import ThreadPoolExecutor
-from yolo_encode.support.parallel import cores
-paths = [entry.path for entry in os.scandir(sys.argv[1])]
-with ThreadPoolExecutor(cores()) as pool:
-    assert all(pool.map(lambda path: cv2.imread(path).size, paths))
-"""
 
 
 def _paint_photo(rng: np.random.Generator) -> bytes:
@@ -61,7 +54,7 @@ def _build(space: Workspace, folder: Path, what: str) -> int:
     """Time a build beside the decoding of its files, and return the bytes of its images."""
     build = space.command(folder / "a.json", "--compress-images")
     # The build goes last, so that its store is there afterwards.
-    decoding, ours = side_by_side([python(_DECODE, folder / "images"), build], space.scratch, 3)
+    decoding, ours = side_by_side([python(DECODE, folder / "images"), build], space.scratch, 3)
     within(f"`--compress-images`, {what}", ours, "only decoding them with OpenCV", decoding, 1.25)
     return sum(path.stat().st_size for path in (space.scratch / "jpeg/c").iterdir())
 

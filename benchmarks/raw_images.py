@@ -9,7 +9,7 @@ from benchmarks.loading import LARGE, MANY, Photos
 from benchmarks.measuring import faster, process_seconds, python, side_by_side, within
 from benchmarks.workspace import Workspace
 
-_DECODE = """
+DECODE = """
 import cv2, os, sys
 from concurrent.futures import ThreadPoolExecutor
 from yolo_encode.support.parallel import cores
@@ -24,7 +24,7 @@ def _stored(space: Workspace, photos: Photos, what: str) -> None:
     source = Path(shutil.copy(folder / "a.json", space.folder / "edited.json"))
     build = space.command(source, "--store-images", "--images", folder / "images")
     # The build goes last, so that its store is there for the runs below.
-    decoding, first = side_by_side([python(_DECODE, folder / "images"), build], space.scratch, 2)
+    decoding, first = side_by_side([python(DECODE, folder / "images"), build], space.scratch, 2)
     work = f"`--store-images`, {photos.images:,} {what}"
     within(work, first, "only decoding them with OpenCV", decoding, 2)
     faster(f"{work}: up to date", process_seconds(build, runs=3), "that build", first, 20)

@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 from yolo_encode.core.annotations import Annotations
 from yolo_encode.core.summary import TileCounts
 from yolo_encode.core.views import Size
-from yolo_encode.support.arrays import Array
+from yolo_encode.support.arrays import Array, ranges
 from yolo_encode.support.errors import InputError
 
 MAX_TILES = 10_000_000
@@ -138,8 +138,8 @@ def _find_touching(
     pairs = cols * rows * (largest_piece >= _MIN_VISIBLE * _area(xyxy))
     if pairs.sum() > max_pairs:
         raise InputError(f"The tiles would be over the limit of {MAX_TILE_BOXES:,} boxes. {_FEWER}")
-    box = np.arange(len(xyxy)).repeat(pairs)
-    row, col = np.divmod(np.arange(len(box)) - (pairs.cumsum() - pairs)[box], cols[box])
+    box, pair = ranges(np.zeros_like(pairs), pairs)
+    row, col = np.divmod(pair, cols[box])
     index = (first_row[box] + row) * len(starts[0]) + first_col[box] + col
     order = index.argsort(kind="stable")
     return index[order], box[order]

@@ -16,6 +16,7 @@ import yaml
 from xxhash import xxh3_64_intdigest
 
 from yolo_encode.core.annotations import Kind
+from yolo_encode.formats.bbox import from_corners
 from yolo_encode.inspection.export_images import ImageWriter, safe_stems
 from yolo_encode.store.cache import Cache, as_cache
 from yolo_encode.store.locations.folder import locked
@@ -123,8 +124,7 @@ def _yolo_texts(cache: Cache, indices: range) -> list[bytes]:
     boxes = cache.read_boxes(indices)
     kept = boxes.kept(cache.settings.kept_kinds)
     xyxy, image = boxes.xyxy[kept], boxes.image[kept]
-    low, high, sizes = xyxy[:, :2], xyxy[:, 2:], boxes.sizes[image]
-    fractions = np.hstack([(low + high) / 2 / sizes, (high - low) / sizes])
+    fractions = from_corners(xyxy, "cxcywh") / np.tile(boxes.sizes[image], 2)
     rows = list(zip(boxes.labels[kept].tolist(), *fractions.T.tolist(), strict=True))
     # msgspec prints the shortest digits that read back exactly, several times faster than repr.
     lines = msgspec.json.Encoder().encode_lines(rows)

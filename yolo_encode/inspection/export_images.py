@@ -14,6 +14,7 @@ from typing import Any, BinaryIO, cast
 import cv2
 from PIL import ExifTags, Image
 
+from yolo_encode.images.folders import last_part
 from yolo_encode.images.headers import (
     UPRIGHT,
     NotAnImage,
@@ -141,7 +142,7 @@ def safe_stems(cache: Cache, images: ImageWriter | None, indices: range) -> Iter
     file_names = cache.file_names[indices.start : indices.stop]
     for index, file_name in zip(indices, file_names, strict=True):
         path = (images and images.source_file(index)) or file_name
-        name = unicodedata.normalize("NFC", path.replace("\\", "/").rpartition("/")[2])
+        name = unicodedata.normalize("NFC", last_part(path))
         stem = _UNSAFE.sub("_", _IMAGE_SUFFIX.sub("", name)) or "image"
         corner = "_x" + cache.ids[index].rpartition("_x")[2] if cache.settings.tile else ""
         yield stem.encode()[:_MAX_STEM_BYTES].decode(errors="ignore") + corner

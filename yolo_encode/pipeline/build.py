@@ -17,12 +17,12 @@ from yolo_encode.pipeline.devices import Device
 from yolo_encode.pipeline.freshness import compare
 from yolo_encode.pipeline.request import CleanEntries, Request, RunOptions, parse_call
 from yolo_encode.store import publishing
-from yolo_encode.store.contents import read_contents
+from yolo_encode.store.contents import read_manifest
 from yolo_encode.store.locations import locate
 from yolo_encode.store.locations.folder import Folder, Location, locked
 from yolo_encode.store.manifest import ENCODER_VERSION, Manifest, plain, store_key
 from yolo_encode.store.options import Settings, StoreOptions
-from yolo_encode.support.errors import Damaged, InputError, NoStore, StoreError, UsageError
+from yolo_encode.support.errors import InputError, StoreError, UsageError
 from yolo_encode.support.files import Paths, StrPath
 from yolo_encode.support.options import documents
 from yolo_encode.support.parallel import Progress, no_progress
@@ -105,7 +105,7 @@ def build(
     try:
         with locked(output.path):
             publishing.clear_leftovers(output.path)
-            current = _read_manifest(output)
+            current = read_manifest(output)
             if (current and current.key) != (old and old.key):  # another build ran meanwhile
                 old, changes = _compare(request)
                 if old and not changes and not run.force:
@@ -125,18 +125,12 @@ def _compare(request: Request) -> tuple[Manifest | None, list[str]]:
     return old, changes
 
 
-def _read_manifest(store: Folder) -> Manifest | None:
-    with suppress(NoStore, Damaged):
-        return read_contents(store).manifest
-    return None
-
-
 def _tidy(store: Folder, manifest: Manifest) -> None:
     """Clear up after killed builds, and record where the images are now. A hit does no more."""
-    if _read_manifest(store) != manifest or publishing.has_leftovers(store.path):
+    if read_manifest(store) != manifest or publishing.has_leftovers(store.path):
         with locked(store.path):
             publishing.clear_leftovers(store.path)
-            current = _read_manifest(store)
+            current = read_manifest(store)
             version = manifest.key, manifest.listing_digest
             if current and (current.key, current.listing_digest) == version:
                 publishing.replace_manifest(store.path, manifest)

@@ -14,12 +14,12 @@ from yolo_encode.formats.reading import FORMATS, Format, OpenSources
 from yolo_encode.images.checksums import SameFiles, hash_files
 from yolo_encode.images.folders import given_folders
 from yolo_encode.images.locate import folder_fingerprints
-from yolo_encode.store.contents import Contents, read_contents
+from yolo_encode.store.contents import Contents, read_contents, read_manifest
 from yolo_encode.store.locations import locate
 from yolo_encode.store.locations.folder import Folder, Location
 from yolo_encode.store.manifest import Origin, digest, relative_to, seen_from
 from yolo_encode.store.options import Settings, resolve_settings
-from yolo_encode.support.errors import Damaged, NoStore, UsageError
+from yolo_encode.support.errors import UsageError
 from yolo_encode.support.files import Paths, StrPath, as_list
 from yolo_encode.support.options import declared, flag, option, resolve
 from yolo_encode.support.parallel import Progress
@@ -144,11 +144,9 @@ def parse_call(
 
 def _remembered_folders(store: Folder) -> dict[Path, Path]:
     """Return the folder that `--images` gave each source in an earlier build of the store."""
-    try:
-        manifest = read_contents(store).manifest
-    except (NoStore, Damaged):
-        return {}
-    if manifest.settings.source_format == "Annotations":  # they have no path to know them by
+    manifest = read_manifest(store)
+    # Annotations in memory have no path to know them by.
+    if not manifest or manifest.settings.source_format == "Annotations":
         return {}
     given = (origin for origin in manifest.origins if origin.given_images)
     path = partial(seen_from, store.path)

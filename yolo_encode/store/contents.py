@@ -98,6 +98,14 @@ def with_contents(location: Location, use: Callable[[Contents], Result]) -> Resu
                 return result
 
 
+def read_manifest(location: Location) -> Manifest | None:
+    """Return a store's manifest, or None if the store is missing or damaged."""
+    try:
+        return read_contents(location).manifest
+    except (NoStore, Damaged):
+        return None
+
+
 def read_contents(location: Location) -> Contents:
     return with_contents(location, lambda contents: contents)
 

@@ -18,6 +18,7 @@ from yolo_encode.cli.summary import print_summary
 from yolo_encode.cli.terminal import progress
 from yolo_encode.core.annotations import Annotations
 from yolo_encode.core.summary import format_bytes
+from yolo_encode.formats.bbox import to_corners
 from yolo_encode.images.decoding import decode
 from yolo_encode.pipeline.build import BuildResult, build
 from yolo_encode.store.cache import as_cache
@@ -101,8 +102,7 @@ def cache_dataset(dataset: Any, args: Any, names: dict[int, str]) -> TrainingSet
 def _to_annotations(labels: dict[str, Any], names: dict[int, str]) -> Annotations:
     sizes = np.array([label["shape"][::-1] for label in labels.values()])
     counts = [len(label["cls"]) for label in labels.values()]
-    centres, sides = np.hsplit(np.concatenate([label["bboxes"] for label in labels.values()]), 2)
-    corners = np.hstack([centres - sides / 2, centres + sides / 2])
+    corners = to_corners(np.concatenate([label["bboxes"] for label in labels.values()]), "cxcywh")
     boxes = np.split(corners * np.tile(sizes, 2).repeat(counts, 0), np.cumsum(counts)[:-1])
     classes = [f"{number}: {name}" for number, name in sorted(names.items())]  # names may repeat
     numbers = [label["cls"].ravel().astype(int) for label in labels.values()]

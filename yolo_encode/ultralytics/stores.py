@@ -9,6 +9,7 @@ import yaml
 from ultralytics.utils import DATASETS_DIR, LOGGER
 
 from yolo_encode.cli.terminal import progress
+from yolo_encode.formats.bbox import from_corners
 from yolo_encode.inspection.export import export
 from yolo_encode.store import cache as caches
 from yolo_encode.store.contents import read_contents
@@ -89,8 +90,8 @@ def open_training_store(store: str, args: Any) -> TrainingSet | None:
     class_map = np.where(is_chosen, 0 if args.single_cls else numbers, -1)
     boxes = cache.boxes
     kept = boxes.kept(cache.settings.kept_kinds) & is_chosen[boxes.labels]
-    low, high = np.hsplit(boxes.xyxy[kept] / np.tile(boxes.sizes, 2)[boxes.image[kept]], 2)
-    xywh, classes = np.hstack([(low + high) / 2, high - low]), class_map[boxes.labels[kept], None]
+    fractions = boxes.xyxy[kept] / np.tile(boxes.sizes, 2)[boxes.image[kept]]
+    xywh, classes = from_corners(fractions, "cxcywh"), class_map[boxes.labels[kept], None]
 
     # A list has one for each split. Above 1, it is a number of images.
     fraction = args.fraction[0] if isinstance(args.fraction, list) else args.fraction

@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from yolo_encode.formats.options import ReadOptions
 from yolo_encode.formats.parsed import Parsed
-from yolo_encode.images.folders import stem
+from yolo_encode.images.folders import last_part, stem
 from yolo_encode.support.errors import InputError
 from yolo_encode.support.text import quote
 
@@ -24,7 +24,7 @@ def original_name(file_name: str) -> str | None:
     """Return `dog` for `train/dog_jpg.rf.HASH.jpg`, and None for a file that is no such copy."""
     if ".rf." not in file_name:
         return None
-    match = _COPY.match(file_name.replace("\\", "/").rpartition("/")[2])
+    match = _COPY.match(last_part(file_name))
     return match[1] if match else None
 
 
